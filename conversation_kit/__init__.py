@@ -1,0 +1,1 @@
+"""An AI chat for Django sites, on Pydantic AI and Channels."""

@@ -1,0 +1,22 @@
+from django.apps import AppConfig
+from django.contrib.auth.signals import user_logged_in
+from django.core import checks
+from django.db.models.signals import post_delete, pre_delete
+from django.utils.translation import gettext_lazy as _
+
+
+class ConversationKitConfig(AppConfig):
+    name = "conversation_kit"
+    verbose_name = _("Conversations")
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from . import deletion, identity
+        from .checks import CHECKS
+        from .models import Attachment, Thread
+
+        for check in CHECKS:
+            checks.register(check, "conversation_kit")
+        pre_delete.connect(deletion.before_thread_deleted, Thread)
+        post_delete.connect(deletion.after_attachment_deleted, Attachment)
+        user_logged_in.connect(identity.adopt_guest_threads)

@@ -1,0 +1,43 @@
+"""The site's whole ASGI application: Django over HTTP, and the chat over WebSockets."""
+
+from typing import Any
+
+from channels.generic.websocket import AsyncWebsocketConsumer
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.apps import apps
+from django.conf import settings
+from django.contrib.staticfiles.handlers import ASGIStaticFilesHandler
+from django.core.asgi import get_asgi_application
+from django.urls import re_path
+
+__all__ = ["application", "lifespan"]
+
+http: Any = get_asgi_application()  # Sets Django up, which the imports below need.
+
+from .routing import websocket_urlpatterns  # noqa: E402
+from .runs import get_hub  # noqa: E402
+
+if settings.DEBUG and apps.is_installed("django.contrib.staticfiles"):
+    http = ASGIStaticFilesHandler(http)  # As runserver does, so that plain daphne shows the page.
+
+
+class NoSuchSocket(AsyncWebsocketConsumer):
+    channel_layer_alias = "conversation_kit.none"
+
+    async def connect(self) -> None:
+        await self.close()
+
+
+async def lifespan(scope: Any, receive: Any, send: Any) -> None:
+    """Lets live runs finish when a server other than Daphne shuts down."""
+    await receive()
+    await send({"type": "lifespan.startup.complete"})
+    await receive()
+    await get_hub().drain()
+    await send({"type": "lifespan.shutdown.complete"})
+
+
+sockets: list[Any] = [*websocket_urlpatterns, re_path("", NoSuchSocket.as_asgi())]  # type: ignore[arg-type]
+application = ProtocolTypeRouter(
+    {"http": http, "websocket": URLRouter(sockets), "lifespan": lifespan}
+)

@@ -1,0 +1,94 @@
+"""An agent, and the site's rules around it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, TypeVar
+
+from django.utils.module_loading import import_string
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.usage import UsageLimits
+
+from .conf import conf
+from .identity import User
+from .requests import RunRequest
+from .workers import in_host
+
+__all__ = ["Assistant", "Budget", "PendingCall"]
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PendingCall:
+    """A tool call that needs approval, with the arguments it would run with."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    thread_id: str
+    owner: User
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Budget:
+    """What one owner may use in a calendar day or month, across all agents."""
+
+    period: Literal["day", "month"]
+    tokens: int | None = None
+    #: In US dollars.
+    cost: Decimal | None = None
+
+
+class Assistant:
+    """Subclass this, set ``agent``, and override the hooks you need.
+
+    Hooks run in a worker thread, so they may use the ORM. They may also be ``async def``.
+    """
+
+    agent: AbstractAgent[Any, Any]
+
+    #: How many earlier turns the model is sent. The stored conversation stays whole.
+    history_window: int | None = None
+
+    #: Whether an AG-UI client's own tools are offered to the model.
+    accept_client_tools = False
+    #: Whether ``request.context`` and ``request.state`` hold what the client sent.
+    accept_client_context = False
+    accept_client_state = False
+
+    def can_chat(self, user: User) -> bool:
+        return True
+
+    def can_approve(self, user: User, call: PendingCall) -> bool:
+        return bool(user == call.owner)
+
+    def get_deps(self, request: RunRequest) -> Any:
+        return None
+
+    def get_usage_limits(self, request: RunRequest) -> UsageLimits | None:
+        return None
+
+    def get_budgets(self, user: User) -> list[Budget]:
+        return []
+
+
+def get_assistant(alias: str) -> Assistant:
+    """Make the assistant for an alias in ``CONVERSATION_KIT_AGENTS``."""
+    target = import_string(conf.AGENTS[alias])
+    if isinstance(target, AbstractAgent):
+        assistant = Assistant()
+        assistant.agent = target
+        return assistant
+    if not (isinstance(target, type) and issubclass(target, Assistant)):
+        raise TypeError("it is neither a Pydantic AI agent nor an Assistant subclass")
+    return target()
+
+
+async def call_hook(hook: Callable[..., T], *args: object) -> T:
+    if inspect.iscoroutinefunction(hook):
+        result: T = await hook(*args)
+        return result
+    if hook.__module__ == __name__:  # Not overridden, so not worth a trip to a thread.
+        return hook(*args)
+    return await in_host(hook, *args)

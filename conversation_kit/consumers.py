@@ -1,0 +1,233 @@
+"""The socket: it decodes, authenticates and encodes. The rules live in ``runs``."""
+
+import asyncio
+import logging
+import time
+from datetime import datetime
+from typing import Any
+
+from channels.consumer import get_handler_name
+from channels.exceptions import StopConsumer
+from channels.generic.websocket import AsyncWebsocketConsumer
+from channels.utils import await_many_dispatch
+from django.db import Error as DatabaseError
+from django.urls import set_script_prefix
+from django.utils import translation
+from django.utils.translation import gettext
+
+from . import agui, handshake, protocol, runs
+from .agui import Event
+from .conf import conf
+from .exceptions import Refused, ThreadNotFound, unavailable
+from .identity import Identity
+from .requests import RunRequest
+from .workers import in_database, in_host
+
+__all__ = ["ChatConsumer"]
+
+logger = logging.getLogger("conversation_kit")
+
+NOT_SIGNED_IN = 4401
+NOT_FOUND = 4404
+TOO_MANY = 4429
+UNAVAILABLE = 4503
+
+#: How long a socket that only listens goes on hearing a run after its user has logged out.
+RECHECK_SECONDS = 5.0
+#: A client may send this many seconds' worth of frames at once.
+BURST_SECONDS = 5
+
+
+class FrameBudget:
+    """A token bucket that can go into debt, which tells a flood from a burst."""
+
+    def __init__(self) -> None:
+        self.seconds, self.updated = float(BURST_SECONDS), time.monotonic()
+
+    def spend(self) -> float:
+        now = time.monotonic()
+        self.seconds = min(self.seconds + now - self.updated, BURST_SECONDS)
+        self.seconds -= 1 / conf.MAX_FRAMES_PER_SECOND
+        self.updated = now
+        return self.seconds
+
+
+class ChatConsumer(AsyncWebsocketConsumer):
+    # Names no layer, so the socket gets no channel: the process has one for all its sockets.
+    channel_layer_alias = "conversation_kit.none"
+
+    thread_id: str
+    agent: str
+    identity: Identity
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._closed = False
+        self._budget = FrameBudget()
+        self._writer: asyncio.Task[None] | None = None
+        self._joined = asyncio.Event()
+        self._verified_at = 0.0
+        self._own_run = ""
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        except asyncio.CancelledError:
+            if not runs.get_hub().draining:
+                raise
+            await self._see_runs_out(receive)
+        finally:
+            if self._writer:
+                self._writer.cancel()
+
+    async def dispatch(self, message: Any) -> None:
+        # Channels would first visit the one thread that all of the process's ORM calls share.
+        await getattr(self, get_handler_name(message))(message)
+
+    async def websocket_disconnect(self, message: Any) -> None:
+        self._closed = True
+        await self.disconnect(message.get("code", 1005))
+        raise StopConsumer
+
+    async def connect(self) -> None:
+        request = handshake.as_request(self.scope)
+        if not handshake.origin_is_trusted(request):
+            await self.close()
+            return
+        translation.activate(handshake.language_of(request))
+        set_script_prefix(request.META["SCRIPT_NAME"])
+        self.thread_id = self.scope["url_route"]["kwargs"]["thread_id"]
+        self.agent = request.GET.get("agent") or "default"
+        await self.accept()  # First, or the browser would not learn the close code.
+        try:
+            identity = await self._identify()
+        except DatabaseError:
+            logger.warning("Could not open a socket on thread %.128r", self.thread_id)
+            await self._close_with(UNAVAILABLE)
+            return
+        if identity is None:
+            await self._close_with(NOT_SIGNED_IN)
+        elif conf.rate_limited and runs.get_hub().sockets[identity.payer] >= conf.MAX_SOCKETS:
+            await self._close_with(TOO_MANY)
+        else:
+            self.identity = identity
+            self._start_writing()
+            await self._joined.wait()
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        if self._closed:
+            return
+        run_id = None
+        try:
+            credit = self._budget.spend() if conf.rate_limited else 0
+            if credit < -BURST_SECONDS:
+                await self._close_with(TOO_MANY)
+                return
+            if text_data is None and credit >= 0:
+                raise Refused("invalid", "The frame is binary; send JSON as text.")
+            data = protocol.parse(text_data or "")
+            run_id = protocol.run_id_of(data)
+            if credit < 0:
+                raise Refused("rate_limited", gettext("Too many requests. Slow down."))
+            await self._act(data)
+        except Refused as refusal:
+            await self._send_frame(protocol.refused_frame(refusal, run_id))
+        except ThreadNotFound:
+            await self._close_with(NOT_FOUND)
+        except DatabaseError:
+            logger.warning("The database failed a request on thread %s", self.thread_id)
+            await self._send_frame(protocol.refused_frame(unavailable(), run_id))
+
+    async def _act(self, data: dict[str, Any]) -> None:
+        # Stop and ping have to work while the database is away; a new run does not.
+        if not await self._still_signed_in(strict="type" not in data):
+            return
+        blank = RunRequest(thread_id=self.thread_id, identity=self.identity, agent=self.agent)
+        match protocol.decode(data, blank):
+            case RunRequest() as request:
+                self._own_run = request.run_id
+                await runs.start(request)
+            case protocol.Stop(run_id):
+                await runs.stop(self.thread_id, self.identity, run_id)
+            case protocol.Ping():
+                await self._send_frame(protocol.PONG)
+
+    def _start_writing(self) -> None:
+        sockets, payer = runs.get_hub().sockets, self.identity.payer
+
+        def stopped(_: object) -> None:
+            self._joined.set()
+            sockets[payer] -= 1
+            if not sockets[payer]:
+                del sockets[payer]
+
+        sockets[payer] += 1
+        self._writer = asyncio.create_task(self._write())
+        self._writer.add_done_callback(stopped)
+
+    async def _write(self) -> None:
+        try:
+            with runs.get_hub().audience.watch(self.thread_id, self.identity) as watcher:
+                async with asyncio.timeout(_seconds_until(self.identity.expires_at)) as expiry:
+                    async for update in watcher.updates():
+                        if self._needs_recheck(update) and not await self._still_signed_in():
+                            return
+                        for frame in await self._frames_for(update):
+                            await self._send_frame(frame)
+                        self._joined.set()
+        except ThreadNotFound:
+            await self._close_with(NOT_FOUND)
+        except Exception:
+            if expiry.expired():
+                await self._close_with(NOT_SIGNED_IN)
+            else:
+                logger.exception("Closed a socket on thread %.128r", self.thread_id)
+                await self._close_with(UNAVAILABLE)
+
+    async def _frames_for(self, update: runs.Snapshot | list[Event]) -> list[Event]:
+        return [protocol.thread_frame(update)] if isinstance(update, runs.Snapshot) else update
+
+    def _needs_recheck(self, update: runs.Snapshot | list[Event]) -> bool:
+        if time.monotonic() - self._verified_at > RECHECK_SECONDS:
+            return True
+        first = update[0] if isinstance(update, list) else {}
+        return first.get("type") == "RUN_STARTED" and first["runId"] != self._own_run
+
+    async def _identify(self) -> Identity | None:
+        self._verified_at = time.monotonic()
+        run = in_host if conf.AUTHENTICATE else in_database
+        return await run(handshake.identify_socket, self.scope)
+
+    async def _still_signed_in(self, *, strict: bool = False) -> bool:
+        try:
+            identity = await self._identify()
+        except DatabaseError:
+            if strict:
+                raise
+            return True
+        if identity is None or identity.owner_key != self.identity.owner_key:
+            await self._close_with(NOT_SIGNED_IN)
+            return False
+        self.identity = identity
+        return True
+
+    async def _see_runs_out(self, receive: Any) -> None:
+        """Daphne cancels every socket as shutdown begins, but the runs have a grace period."""
+        reading = asyncio.create_task(await_many_dispatch([receive], self.dispatch))
+        await asyncio.wait([reading, runs.get_hub().drain()], return_when=asyncio.FIRST_COMPLETED)
+        if not reading.cancel():
+            reading.exception()
+        await self._close_with(UNAVAILABLE)
+
+    async def _send_frame(self, frame: Event) -> None:
+        if not self._closed:
+            await self.send(agui.encode(frame))
+
+    async def _close_with(self, code: int) -> None:
+        if not self._closed:
+            self._closed = True
+            await self.close(code)
+
+
+def _seconds_until(moment: datetime | None) -> float | None:
+    return (moment - datetime.now(moment.tzinfo)).total_seconds() if moment else None

@@ -1,0 +1,31 @@
+from django.utils.translation import gettext
+
+
+class ChatError(Exception):
+    """Carries a stable ``code`` for programs and a ``message`` fit for an end user."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.code})"
+
+
+class Refused(ChatError):
+    """A run was not started, and nothing changed."""
+
+
+class RunFailed(ChatError):
+    """A run ended in an error. Its prompt and partial answer are stored."""
+
+
+class ThreadNotFound(Exception):
+    """The thread is someone else's, has no owner, or was just deleted."""
+
+
+def unavailable() -> Refused:
+    return Refused(
+        "unavailable", gettext("The chat is not available right now. Try again shortly.")
+    )

@@ -1,0 +1,211 @@
+"""The one module that reads and writes Pydantic AI's message JSON."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    SystemPromptPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_core import from_json, to_json, to_jsonable_python
+
+from .text import mend
+
+#: The key in a message's ``metadata`` under which the kit keeps its marks.
+MARKS = "conversation_kit"
+
+# Pydantic's JSON parser stops at 200 levels, so anything deeper could not be read back.
+MAX_DEPTH = 100
+
+M = TypeVar("M", bound=ModelMessage)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A conversation's text with its messages. Shared between chats, so never changed."""
+
+    text: str | None = None
+    messages: Sequence[ModelMessage] = ()
+    #: Why the text cannot be read, without quoting it. Empty when it can.
+    problem: str = ""
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Record":
+        if not text or text.isspace():
+            return cls(text)
+        try:
+            return cls(text, ModelMessagesTypeAdapter.validate_json(text))
+        except ValidationError as error:
+            return cls(text, problem=describe(error))
+        except (ValueError, TypeError, KeyError) as error:  # Raised by Pydantic AI's own checks.
+            return cls(text, problem=type(error).__name__)
+
+    def extended(self, messages: Sequence[ModelMessage]) -> "Record":
+        """Append to the text itself: loading and dumping would rewrite the older messages."""
+        if self.problem:
+            raise ValueError("Text that cannot be read is never overwritten.")
+        added = serialize(messages)
+        if not (self.text and self.messages):
+            return added
+        if not (added.text and added.messages):
+            return self
+        text = f"{self.text.rstrip()[:-1]},{added.text[1:]}"
+        return Record(text, [*self.messages, *added.messages])
+
+    def split(self, index: int) -> tuple["Record", "Record"]:
+        raw = from_json(self.text or "[]")
+        return (
+            Record(to_json(raw[:index]).decode(), self.messages[:index]),
+            Record(to_json(raw[index:]).decode(), self.messages[index:]),
+        )
+
+
+def describe(error: ValidationError) -> str:
+    """Name the first fault and its place, without the input."""
+    first = error.errors(include_url=False, include_input=False)[0]
+    place = ".".join(map(str, first["loc"]))[:100]
+    cause = "Unknown kind" if first["type"] == "union_tag_invalid" else first["msg"][:200]
+    return f"{cause} at {place}" if place else cause
+
+
+def serialize(messages: Sequence[ModelMessage]) -> Record:
+    """Turn messages into a record that is certain to load again."""
+    record = Record.parse(dump(messages))
+    if record.problem:
+        text = dump(storable(list(messages)))
+        return Record(text, ModelMessagesTypeAdapter.validate_json(text))
+    return record
+
+
+def dump(messages: Sequence[ModelMessage]) -> str:
+    try:
+        data = ModelMessagesTypeAdapter.dump_json(list(messages), warnings=False)
+    except ValueError:  # A run can succeed with half an emoji, or an object, in its messages.
+        data = ModelMessagesTypeAdapter.dump_json(storable(list(messages)), warnings=False)
+    return data.decode()
+
+
+def load(data: object) -> list[ModelMessage]:
+    """Validate messages that are already parsed JSON."""
+    return ModelMessagesTypeAdapter.validate_json(to_json(data))
+
+
+def json_safe(value: Any) -> Any:
+    """Return the value itself if JSON can hold it, and otherwise the nearest thing."""
+    try:
+        # Nested as deep as a tool's result lies in a checkpoint, with some to spare.
+        from_json(to_json([[[[[[[[value]]]]]]]], bytes_mode="base64"))
+    except ValueError:
+        return storable(value)
+    return value
+
+
+def storable(value: Any, parents: tuple[int, ...] = ()) -> Any:
+    """Copy a value with broken text mended, and whatever JSON cannot hold described."""
+    if isinstance(value, str):
+        return mend(value)
+    if id(value) in parents or len(parents) > MAX_DEPTH:
+        return "…"
+    parents = (*parents, id(value))
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    if isinstance(value, Mapping):
+        return {mend(str(key)): storable(item, parents) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [storable(item, parents) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, storable(getattr(value, field.name), parents))
+        return value
+    try:
+        to_jsonable_python(value, bytes_mode="base64")
+    except ValueError:
+        return mend(repr(value))
+    return value
+
+
+def marks(message: ModelMessage) -> Mapping[str, Any]:
+    found = message.metadata and message.metadata.get(MARKS)
+    return found if isinstance(found, dict) else {}
+
+
+def marked(message: M, **new: object) -> M:
+    metadata = {**(message.metadata or {}), MARKS: {**marks(message), **new}}
+    return replace(message, metadata=metadata)
+
+
+def prompt_of(message: ModelMessage) -> UserPromptPart | None:
+    return next((part for part in message.parts if isinstance(part, UserPromptPart)), None)
+
+
+def prompt_id(message: ModelMessage, index: int) -> str:
+    return str(marks(message).get("id") or f"m{index}")
+
+
+def prompts_newest_first(messages: Sequence[ModelMessage]) -> Iterator[int]:
+    for index in reversed(range(len(messages))):
+        if isinstance(messages[index], ModelRequest) and prompt_of(messages[index]):
+            yield index
+
+
+def find_prompt(messages: Sequence[ModelMessage], message_id: str) -> int | None:
+    """Return the index of the user message with this id."""
+    found = (i for i in prompts_newest_first(messages) if prompt_id(messages[i], i) == message_id)
+    return next(found, None)
+
+
+def last_turns(messages: Sequence[ModelMessage], count: int) -> Sequence[ModelMessage]:
+    """Keep the system prompt and the last ``count`` turns, each from its question on."""
+    start = len(messages)
+    for index in prompts_newest_first(messages):
+        if count <= 0:
+            break
+        # Words that came with a tool's result are in the middle of a turn.
+        if not any(isinstance(part, ToolReturnPart) for part in messages[index].parts):
+            start, count = index, count - 1
+    if count > 0 or start == 0:
+        return messages
+    system = system_prompt(messages)
+    return [*([ModelRequest(system)] if system else []), *messages[start:]]
+
+
+def system_prompt(messages: Sequence[ModelMessage]) -> list[SystemPromptPart]:
+    return [part for part in messages[0].parts if isinstance(part, SystemPromptPart)]
+
+
+def unanswered_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
+    """Return the calls in the last response that have no result."""
+    answered: set[str] = set()
+    for message in reversed(messages):
+        if isinstance(message, ModelResponse):
+            return [call for call in message.tool_calls if call.tool_call_id not in answered]
+        answered.update(p.tool_call_id for p in message.parts if isinstance(p, ToolReturnPart))
+    return []
+
+
+def closing_results(calls: Iterable[ToolCallPart], denials: Mapping[str, str]) -> ModelRequest:
+    """Answer calls that will never run: denied with a reason, or with the outcome unknown."""
+    unknown = "The run ended before this call returned. It may or may not have taken effect."
+    return ModelRequest(
+        [
+            ToolReturnPart(
+                call.tool_name,
+                denials.get(call.tool_call_id, unknown),
+                call.tool_call_id,
+                outcome="denied" if call.tool_call_id in denials else "interrupted",
+                ui_visibility=call.ui_visibility,
+            )
+            for call in calls
+        ]
+    )

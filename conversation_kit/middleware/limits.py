@@ -1,0 +1,92 @@
+"""Limits on the size of a request, and on how much one owner may run and spend."""
+
+from dataclasses import replace
+from datetime import datetime, time, timedelta
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.db.models import F, Sum
+from django.template.defaultfilters import filesizeformat
+from django.utils import formats, timezone
+from django.utils.translation import gettext
+
+from conversation_kit import history
+from conversation_kit.assistants import Budget, call_hook, get_assistant
+from conversation_kit.conf import conf
+from conversation_kit.exceptions import Refused
+from conversation_kit.models import Run, lease_lapsed
+from conversation_kit.requests import RunRequest
+from conversation_kit.transactions import kit_connection
+
+from .chain import Handler
+
+
+class LimitsMiddleware:
+    def __init__(self, get_response: Handler) -> None:
+        self.get_response = get_response
+
+    async def __call__(self, request: RunRequest) -> Any:
+        _check_sizes(request)
+        quotas = list(request.quotas)
+        if payer := request.identity.payer:
+            if conf.rate_limited:
+                quotas.append(partial(_check_rate, payer))
+            budgets = await call_hook(get_assistant(request.agent).get_budgets, request.user)
+            quotas += [partial(_check_budget, payer, budget) for budget in budgets]
+        return await self.get_response(replace(request, quotas=quotas))
+
+
+def _check_sizes(request: RunRequest) -> None:
+    texts = [request.prompt, *request.tool_results.values(), *(d.reason for d in request.decisions)]
+    if max(map(len, texts)) > conf.MAX_PROMPT_CHARS:
+        message = gettext("The message is longer than %(limit)s characters.")
+        raise Refused("too_large", message % {"limit": f"{conf.MAX_PROMPT_CHARS:,}"})
+    if len(request.attachments) + len(request.files) > conf.MAX_ATTACHMENTS:
+        message = gettext("A message can have at most %(limit)s files.")
+        raise Refused("too_large", message % {"limit": conf.MAX_ATTACHMENTS})
+    if request.history and _exceeds(history.serialize(request.history), conf.MAX_HISTORY_BYTES):
+        message = gettext("The history sent with the message is larger than %(limit)s.")
+        raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_HISTORY_BYTES)})
+    if _exceeds(request.stored.record, conf.MAX_THREAD_BYTES):
+        message = gettext("This chat has reached its limit of %(limit)s. Start a new one.")
+        raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_THREAD_BYTES)})
+
+
+def _exceeds(record: history.Record, limit: int) -> bool:
+    text = record.text or ""
+    # A character is one to four bytes, so most texts need no encoding to tell.
+    return len(text) * 4 > limit and (len(text) if text.isascii() else len(text.encode())) > limit
+
+
+def _check_rate(payer: str) -> None:
+    runs = Run.objects.using(kit_connection().alias).filter(payer=payer)
+    recent = runs.filter(started_at__gt=timezone.now() - timedelta(minutes=1))
+    if recent.count() >= (conf.RATE_LIMIT or 0):
+        raise Refused("rate_limited", gettext("Too many messages. Wait a minute and try again."))
+    if runs.filter(live=True).exclude(lease_lapsed()).count() >= conf.MAX_LIVE_RUNS:
+        message = gettext("Too many answers are being written. Wait for one to finish.")
+        raise Refused("rate_limited", message)
+
+
+def _check_budget(payer: str, budget: Budget) -> None:
+    start, end = _period(budget)
+    runs = Run.objects.using(kit_connection().alias).filter(payer=payer, started_at__gte=start)
+    used = runs.aggregate(tokens=Sum(F("input_tokens") + F("output_tokens")), cost=Sum("cost"))
+    caps = {"tokens": budget.tokens, "cost": budget.cost}
+    if any(cap is not None and (used[unit] or 0) >= cap for unit, cap in caps.items()):
+        resets = f"{formats.date_format(end, 'DATETIME_FORMAT')} {end.tzname() or ''}".strip()
+        message = gettext("You have reached your usage limit. It resets on %(time)s.")
+        raise Refused("over_budget", message % {"time": resets})
+
+
+def _period(budget: Budget) -> tuple[datetime, datetime]:
+    # The site's time zone: in their own, users could start a new day by changing it.
+    zone = timezone.get_default_timezone() if settings.USE_TZ else None
+    first = datetime.now(zone).date()
+    if budget.period == "day":
+        following = first + timedelta(days=1)
+    else:
+        first = first.replace(day=1)
+        following = (first + timedelta(days=31)).replace(day=1)
+    return datetime.combine(first, time(), zone), datetime.combine(following, time(), zone)

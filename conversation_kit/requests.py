@@ -1,0 +1,82 @@
+"""The one request object that every transport builds and every middleware sees."""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ag_ui.core import Context, Tool
+from pydantic_ai.messages import ModelMessage, UserContent
+
+from .identity import Identity, User
+from .threads import StoredThread
+
+__all__ = ["Decision", "RunRequest"]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Decision:
+    """An answer to an open approval."""
+
+    interrupt_id: str
+    approved: bool
+    reason: str = ""
+    arguments: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Untrusted:
+    """What a client sent besides its question. The runner never reads it."""
+
+    history: Sequence[ModelMessage] = ()
+    files: Sequence[UserContent] = ()
+    tools: Sequence[Tool] = ()
+    context: Sequence[Context] = ()
+    state: Any = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RunRequest:
+    """A request to start a run. Middleware changes it with ``dataclasses.replace``."""
+
+    thread_id: str
+    identity: Identity
+    run_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    #: An alias. By the time middleware runs, it is the one the thread began with.
+    agent: str = "default"
+
+    #: The text of the new turn.
+    prompt: str = ""
+    #: The id that the client gave the new turn, if any.
+    message_id: str = ""
+    #: Ids of uploads to send with the prompt.
+    attachments: Sequence[uuid.UUID] = ()
+    #: The id of a user message to redo: as it was, or with ``prompt`` in its place.
+    replace: str = ""
+
+    decisions: Sequence[Decision] = ()
+    #: Who made the decisions, when it was not the thread's owner.
+    approver: User = None
+    #: Results of the client's own tools by call id. Only those the thread waits for count.
+    tool_results: Mapping[str, str] = field(default_factory=dict)
+
+    untrusted: Untrusted = field(default_factory=Untrusted)
+
+    # Filled from ``untrusted`` by SanitizeHistoryMiddleware.
+    history: Sequence[ModelMessage] = ()
+    files: Sequence[UserContent] = ()
+    # Filled from ``untrusted`` where the Assistant opts in.
+    tools: Sequence[Tool] = ()
+    context: Sequence[Context] = ()
+    state: Any = None
+
+    #: The thread as it was read just before the middleware ran.
+    stored: StoredThread = field(default_factory=StoredThread)
+    #: Checks that may raise ``Refused``. They run in the transaction that accepts the prompt,
+    #: one request at a time for each payer, so that racing requests cannot share a last slot.
+    quotas: Sequence[Callable[[], None]] = ()
+
+    @property
+    def user(self) -> User:
+        """The thread's owner: ``AnonymousUser`` for a guest."""
+        return self.identity.user

@@ -1,0 +1,167 @@
+"""Calls that a run pauses on. Only the server's own record says which exist."""
+
+import json
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+from django.utils import timezone
+from django.utils.translation import gettext
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, ToolApproved, ToolDenied
+from pydantic_ai.messages import ToolCallPart
+from pydantic_core import to_json
+
+from conversation_kit import history
+from conversation_kit.assistants import PendingCall, call_hook, get_assistant
+from conversation_kit.exceptions import Refused
+from conversation_kit.models import Approval
+from conversation_kit.requests import Decision, RunRequest
+from conversation_kit.text import for_column
+
+DENIED = "The tool call was denied."
+MOVED_ON = "The tool call did not run: the user sent a new message instead."
+
+
+async def ask(request: RunRequest, deferred: DeferredToolRequests) -> list[Approval]:
+    """Describe the calls that an agent paused on, as unsaved rows."""
+    client_tools = {tool.name for tool in request.tools}
+    asked = []
+    for call in deferred.approvals:
+        approval = _row(call, deferred, Approval.Kind.APPROVAL)
+        arguments = json.loads(approval.arguments)
+        approval.owner_may_approve = await _may_approve(request, request.user, approval, arguments)
+        asked.append(approval)
+    for call in deferred.calls:
+        kind = Approval.Kind.CLIENT if call.tool_name in client_tools else Approval.Kind.EXTERNAL
+        asked.append(_row(call, deferred, kind))
+    return asked
+
+
+async def authorize(request: RunRequest) -> None:
+    """Refuse decisions that the assistant does not let this person make."""
+    by_key = {str(approval.key): approval for approval in request.stored.pending}
+    for decision in request.decisions:
+        approval = by_key.get(decision.interrupt_id)
+        # An owner may always say no: a new message would do the same.
+        if approval is None or not (decision.approved or request.approver):
+            continue
+        versions = [json.loads(approval.arguments)]
+        if decision.arguments is not None:
+            versions.append(decision.arguments)
+        for arguments in versions:
+            if not await _may_approve(
+                request, request.approver or request.user, approval, arguments
+            ):
+                raise Refused("forbidden", gettext("Someone else has to answer this request."))
+
+
+def decide(request: RunRequest) -> list[Approval]:
+    """Record a request's answers, under the claim's lock. Returns every call of the pause."""
+    pending = [copy(approval) for approval in request.stored.pending]
+    decided = _apply_decisions(request, pending)
+    for call in pending:
+        if _is_open(call, Approval.Kind.CLIENT) and call.tool_call_id in request.tool_results:
+            call.decision = Approval.Decision.ANSWERED
+            call.reply = for_column(request.tool_results[call.tool_call_id])
+            decided.append(call)
+    if not decided:
+        raise Refused("invalid", gettext("There is no new message, and no open call is answered."))
+    _save(request, decided)
+    if all(call.decision != Approval.Decision.OPEN for call in pending):
+        _take_up(pending)
+    return pending
+
+
+def deny_pending(request: RunRequest) -> dict[str, str]:
+    """End the pause for a new prompt. Returns what to tell the model, by call id."""
+    if any(decision.approved for decision in request.decisions):
+        raise Refused("invalid", gettext("Send an approval and a new message one at a time."))
+    pending = [copy(approval) for approval in request.stored.pending]
+    decided = _apply_decisions(request, pending)
+    for call in pending:
+        if call.decision == Approval.Decision.OPEN:
+            call.decision, call.reply = Approval.Decision.DENIED, MOVED_ON
+            decided.append(call)
+    _save(request, decided)
+    _take_up(pending)
+    return {call.tool_call_id: MOVED_ON for call in pending} | denials(pending)
+
+
+def denials(calls: Sequence[Approval]) -> dict[str, str]:
+    denied = (call for call in calls if call.decision == Approval.Decision.DENIED)
+    return {call.tool_call_id: call.reply or DENIED for call in denied}
+
+
+def results(calls: Sequence[Approval]) -> DeferredToolResults:
+    answers = DeferredToolResults()
+    for call in calls:
+        if call.decision == Approval.Decision.ANSWERED:
+            answers.calls[call.tool_call_id] = call.reply
+        elif call.decision == Approval.Decision.APPROVED:
+            edited = json.loads(call.edited_arguments) if call.edited_arguments else None
+            answers.approvals[call.tool_call_id] = ToolApproved(override_args=edited)
+        else:
+            answers.approvals[call.tool_call_id] = ToolDenied(call.reply or DENIED)
+    return answers
+
+
+def _apply_decisions(request: RunRequest, pending: Sequence[Approval]) -> list[Approval]:
+    by_key = {str(approval.key): approval for approval in pending}
+    decided = []
+    for decision in request.decisions:
+        approval = by_key.get(decision.interrupt_id)
+        if approval is None or not _is_open(approval, Approval.Kind.APPROVAL):
+            raise Refused("invalid", gettext("That approval is not open."))
+        _apply(decision, approval)
+        decided.append(approval)
+    return decided
+
+
+def _apply(decision: Decision, approval: Approval) -> None:
+    if not decision.approved:
+        approval.decision, approval.reply = Approval.Decision.DENIED, for_column(decision.reason)
+        return
+    approval.decision = Approval.Decision.APPROVED
+    if decision.arguments is not None:
+        approval.edited_arguments = _json(decision.arguments)
+
+
+def _save(request: RunRequest, decided: Sequence[Approval]) -> None:
+    for call in decided:
+        call.decided_by_id, call.decided_at = (request.approver or request.user).pk, timezone.now()
+        call.save(
+            update_fields=["decision", "reply", "edited_arguments", "decided_by", "decided_at"]
+        )
+
+
+def _take_up(pending: Sequence[Approval]) -> None:
+    if pending:
+        Approval.objects.filter(pk__in=[call.pk for call in pending]).update(pending=False)
+
+
+def _is_open(call: Approval, kind: Approval.Kind) -> bool:
+    return call.kind == kind and call.decision == Approval.Decision.OPEN
+
+
+async def _may_approve(request: RunRequest, user: Any, approval: Approval, arguments: Any) -> bool:
+    call = PendingCall(
+        name=approval.tool_name,
+        arguments=arguments,
+        thread_id=request.thread_id,
+        owner=request.user,
+    )
+    return await call_hook(get_assistant(request.agent).can_approve, user, call)
+
+
+def _row(call: ToolCallPart, deferred: DeferredToolRequests, kind: Approval.Kind) -> Approval:
+    return Approval(
+        kind=kind,
+        tool_call_id=for_column(call.tool_call_id),
+        tool_name=for_column(call.tool_name),
+        arguments=_json(call.args_as_dict()),
+        metadata=_json(deferred.metadata.get(call.tool_call_id, {})),
+    )
+
+
+def _json(value: object) -> str:
+    return to_json(history.json_safe(value), bytes_mode="base64", inf_nan_mode="null").decode()

@@ -1,0 +1,228 @@
+"""Getting every run to everyone in this process who watches its thread.
+
+A run in this process shares its log with its watchers directly. One elsewhere gets a copy here,
+fed by the channel layer when that works and by the database in any case.
+"""
+
+import asyncio
+import uuid
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from django.db.models import OuterRef, Q, Subquery
+
+from conversation_kit import records
+from conversation_kit.history import Record
+from conversation_kit.identity import Identity
+from conversation_kit.models import Approval, Run, Thread
+from conversation_kit.requests import RunRequest
+from conversation_kit.transactions import kit_connection
+from conversation_kit.workers import in_database
+
+from .background import Background, Outage, Ticker
+from .journal import Checkpoint
+from .log import RunLog
+from .relay import Notice, Relay
+from .settle import recover
+from .watcher import Watcher
+
+POLL_SECONDS = 1.0
+THREADS_PER_QUERY = 500
+
+
+class Overview(NamedTuple):
+    owner_id: Any
+    guest: str
+    created_at: datetime
+    last_run: int | None
+
+
+class Audience:
+    def __init__(self, holder: uuid.UUID, background: Background, relay: Relay) -> None:
+        self.holder, self.background, self.relay = holder, background, relay
+        self.watchers: dict[str, set[Watcher]] = {}
+        #: Keys of the runs that this process is claiming or running.
+        self.local: set[uuid.UUID] = set()
+        self._logs: WeakValueDictionary[uuid.UUID, RunLog] = WeakValueDictionary()
+        # Unfinished logs of runs elsewhere, and the tasks that feed other processes' copies.
+        self._copies: dict[uuid.UUID, RunLog] = {}
+        self._feeds: dict[tuple[uuid.UUID, str], asyncio.Task[None]] = {}
+        self._outage = Outage("Cannot read the threads being watched")
+        self._ticker = Ticker(background, POLL_SECONDS, self._poll, lambda: bool(self._threads()))
+
+    @contextmanager
+    def watch(self, thread_id: str, identity: Identity) -> Iterator[Watcher]:
+        watcher = Watcher(thread_id, identity, partial(self._refresh, [thread_id]))
+        watchers = self.watchers.setdefault(thread_id, set())
+        watchers.add(watcher)
+        self._ticker.start()
+        try:
+            yield watcher
+        finally:
+            watchers.discard(watcher)
+            if not watchers:
+                del self.watchers[thread_id]
+
+    def introduce(self, log: RunLog, request: RunRequest) -> None:
+        """Give watchers a run that has just started in this process."""
+        self._logs[log.key] = log
+        behind = False
+        for watcher in self.watchers.get(log.thread_id, ()):
+            if watcher.identity.owner_key != request.identity.owner_key:
+                watcher.dismiss()
+            elif watcher.seen is not None and watcher.seen >= request.stored.last_run:
+                behind |= any(not earlier.ended for earlier in watcher.queue)
+                watcher.offer(log)
+            else:
+                behind = True
+        if behind:
+            self.look_at(log.thread_id)
+        self.relay.send({"kind": "changed", "thread": log.thread_id})
+
+    def hand_over(self, log: RunLog) -> None:
+        """The run has left this process. If it has not ended, the database will say how it did."""
+        self.local.discard(log.key)
+        self.relay.send({"kind": "changed", "thread": log.thread_id})
+        if not log.ended:
+            self._copies[log.key] = log
+            self._ticker.start()
+            self.look_at(log.thread_id)
+
+    def look_at(self, thread_id: str) -> None:
+        """Check one thread now, without waiting for the next poll."""
+        if thread_id in self.watchers or self._copies_of(thread_id):
+            self.background.spawn(self._poll([thread_id]))
+
+    def hear(self, notice: Notice) -> None:
+        key = uuid.UUID(notice["run"])
+        if notice["kind"] == "follow" and key in self.local and (log := self._logs.get(key)):
+            self._feed(log, notice["from"], notice["position"])
+        elif notice["kind"] == "events" and (log := self._copies.get(key)) and not log.ended:
+            log.diverged = notice["diverged"]
+            if not log.merge(notice["start"], notice["events"]):
+                self._follow(log)
+
+    def _follow(self, log: RunLog) -> None:
+        self.relay.send({"kind": "follow", "run": log.key, "position": log.position})
+
+    def _feed(self, log: RunLog, channel: str, position: int) -> None:
+        async def feed(start: int) -> None:
+            async for events in log.follow(start):
+                notice = {"run": log.key, "start": start, "events": events}
+                self.relay.send({"kind": "events", "diverged": log.diverged, **notice}, channel)
+                start = log.position
+            del self._feeds[log.key, channel]
+
+        if earlier := self._feeds.get((log.key, channel)):
+            earlier.cancel()
+        if channel:
+            self._feeds[log.key, channel] = self.background.spawn(feed(position))
+
+    def _threads(self) -> set[str]:
+        return self.watchers.keys() | {log.thread_id for log in self._copies.values()}
+
+    def _copies_of(self, thread_id: str) -> list[RunLog]:
+        return [log for log in self._copies.values() if log.thread_id == thread_id]
+
+    async def _poll(self, thread_ids: Collection[str] | None = None) -> None:
+        self._copies = {key: log for key, log in self._copies.items() if not log.ended}
+        try:
+            await self._refresh(thread_ids or self._threads())
+        except Exception:
+            self._outage.report()
+        else:
+            self._outage.clear()
+
+    async def _refresh(self, thread_ids: Collection[str]) -> None:
+        # Noted before the query: what turns up during it says nothing about its answer.
+        known = {w: w.born for key in thread_ids for w in self.watchers.get(key, ())}
+        copies = [log for log in self._copies.values() if log.thread_id in thread_ids]
+        overviews = await in_database(_read_overviews, list(thread_ids))
+
+        behind = {log.thread_id for log in copies}
+        for watcher, born in known.items():
+            if (row := overviews.get(watcher.thread_id)) is None:
+                if born:
+                    watcher.dismiss()
+            elif born in {None, row.created_at} and watcher.identity.owns(row.owner_id, row.guest):
+                watcher.born = row.created_at
+                if watcher.seen is not None and (row.last_run or 0) > watcher.seen:
+                    behind.add(watcher.thread_id)
+            else:
+                watcher.dismiss()
+        # Only watchers whose ownership was just checked may be offered runs.
+        checked = [w for w in known if w.thread_id in behind and w.thread_id in overviews]
+        catching_up = (
+            self._catch_up(key, [w for w in checked if w.thread_id == key]) for key in behind
+        )
+        for outcome in await asyncio.gather(*catching_up, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    async def _catch_up(self, thread_id: str, watchers: Sequence[Watcher]) -> None:
+        copies = self._copies_of(thread_id)
+        watchers = [watcher for watcher in watchers if watcher.seen is not None]
+        seen = [watcher.seen or 0 for watcher in watchers] + [log.number - 1 for log in copies]
+        if not seen:
+            return
+        await recover(thread_id, self.holder, sparing=self.local)
+        runs = await in_database(_read_runs, thread_id, min(seen))
+        for log in copies:
+            if all(run.key != log.key for run in runs):
+                for watcher in self.watchers.get(thread_id, ()):
+                    watcher.dismiss()
+                log.abandon("deleted")
+        for run in runs:
+            if (found := await self._log_of(run, thread_id)) is None:
+                break
+            for watcher in watchers:
+                watcher.offer(found)
+
+    async def _log_of(self, run: Run, thread_id: str) -> RunLog | None:
+        log = self._logs.get(run.key)
+        if run.key in self.local or (log and log.ended):
+            return log  # None while its claim is returning; the runner will introduce it.
+        if run.live:
+            log = log or RunLog(run, thread_id, Record.parse(run.prompt).messages)
+            self._logs[run.key] = self._copies[run.key] = log
+            log.merge(1, Checkpoint.load(run.checkpoint).events)
+            self._follow(log)
+            return log
+        messages = (await records.read(thread_id)).messages
+        paused = run.status == Run.Status.PAUSED
+        pending = await in_database(_open_at_end_of, run) if paused else []
+        log = self._logs.setdefault(run.key, RunLog(run, thread_id, messages))
+        log.finish(run, messages, pending)
+        return log
+
+
+def _read_overviews(thread_ids: Sequence[str]) -> dict[str, Overview]:
+    newest = Run.objects.filter(thread=OuterRef("pk")).order_by("-pk").values("pk")[:1]
+    threads = Thread.objects.using(kit_connection().alias).annotate(last_run=Subquery(newest))
+    rows = threads.values_list("pk", *Overview._fields)
+    return {
+        key: Overview(*fields)
+        for start in range(0, len(thread_ids), THREADS_PER_QUERY)
+        for key, *fields in rows.filter(pk__in=thread_ids[start : start + THREADS_PER_QUERY])
+    }
+
+
+def _read_runs(thread_id: str, after: int) -> list[Run]:
+    runs = Run.objects.using(kit_connection().alias).filter(thread=thread_id, pk__gt=after)
+    return list(runs.order_by("pk"))
+
+
+def _open_at_end_of(run: Run) -> list[Approval]:
+    asked = Approval.objects.using(kit_connection().alias).filter(
+        Q(decided_at=None) | Q(decided_at__gt=run.finished_at),
+        thread=run.thread_id,
+        run__lte=run.pk,
+    )
+    calls = list(asked.order_by("pk"))
+    for call in calls:
+        call.decision = Approval.Decision.OPEN
+    return calls

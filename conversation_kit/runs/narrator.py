@@ -1,0 +1,110 @@
+"""Turning an agent's events into AG-UI's, under the ids that the stored messages will have.
+
+Pydantic AI's own translator makes ids up at random, so a client could not match what it was
+streamed with what it is sent after a reload.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ag_ui.core import BaseEvent, CustomEvent
+from pydantic_ai import messages as ai
+from pydantic_core import to_json
+
+from conversation_kit import agui, history, transcript
+from conversation_kit.text import mend
+from conversation_kit.transcript import Entry
+
+from .log import RunLog
+
+logger = logging.getLogger("conversation_kit")
+
+# The run's own life cycle and messages are the kit's to tell.
+HOST_EVENT_PREFIXES = ("CUSTOM", "STATE_", "ACTIVITY_", "STEP_", "RAW")
+
+
+class Narrator:
+    def __init__(self, log: RunLog) -> None:
+        self.log = log
+        self.name = transcript.Namer(str(log.key))
+        #: The response being streamed, and the results of the tools being run.
+        self.parts: dict[int, ai.ModelResponsePart] = {}
+        self.results: list[ai.ToolReturnPart] = []
+        # By part index. An entry's text is as much as was sent.
+        self._entries: dict[int, Entry] = {}
+        self._open: set[int] = set()
+
+    def tell(self, event: ai.AgentStreamEvent) -> None:
+        match event:
+            case ai.PartDeltaEvent(index=index, delta=delta) if index in self.parts:
+                self._grow(index, delta.apply(self.parts[index]))
+            case ai.PartStartEvent(index=index, part=part):
+                self._grow(index, part)
+            # Parallel calls interleave, so a call's end is only certain with its response's.
+            case ai.PartEndEvent(index=index, part=ai.TextPart() | ai.ThinkingPart()):
+                self._close(index)
+            case ai.FunctionToolResultEvent(part=part) | ai.OutputToolResultEvent(part=part):
+                self.results.append(part)
+                self.tell_result(part)
+            case ai.ModelResponseRejectedEvent():
+                self.begin_step()
+            case ai.CustomEvent() if event.ui:
+                payload = event.to_payload()
+                if not isinstance(payload, BaseEvent):
+                    payload = CustomEvent(name=event.name, value=history.json_safe(payload))
+                self._pass_on(payload)
+
+    def tell_result(self, part: ai.ToolReturnPart | ai.NativeToolReturnPart) -> None:
+        if entry := transcript.entry_for(part):
+            self.log.append(agui.opening(self.name(entry)))
+            extras = part.metadata if isinstance(part.metadata, Sequence) else [part.metadata]
+            for extra in extras:
+                if isinstance(extra, BaseEvent):
+                    self._pass_on(extra)
+
+    def begin_step(self) -> None:
+        self.end_step()
+        self.parts, self.results, self._entries = {}, [], {}
+
+    def end_step(self) -> None:
+        for index in sorted(self._open):
+            self._close(index)
+
+    def _grow(self, index: int, part: ai.ModelResponsePart) -> None:
+        self.parts[index] = part
+        if isinstance(part, ai.NativeToolReturnPart):  # Of a tool that the provider runs itself.
+            self.end_step()
+            self.tell_result(part)
+            return
+        if index not in self._entries:
+            if (entry := transcript.entry_for(part)) is None:
+                return
+            self._entries[index] = replace(self.name(entry), text="")
+        if isinstance(part, ai.TextPart | ai.ThinkingPart):
+            self._send(index, part.content)
+        elif isinstance(part, ai.BaseToolCallPart):
+            self._send(index, part.args if isinstance(part.args, str) else "")
+
+    def _send(self, index: int, text: str) -> None:
+        entry = self._entries[index]
+        events = [] if index in self._open else agui.opening(entry)
+        self._open.add(index)
+        self._entries[index] = replace(entry, text=text)
+        self.log.append(events + agui.delta(entry, mend(text[len(entry.text) :])))
+
+    def _close(self, index: int) -> None:
+        if index in self._open:
+            if isinstance(part := self.parts[index], ai.BaseToolCallPart):
+                self._send(index, transcript.arguments_text(part))
+            self._open.remove(index)
+            self.log.append(agui.closing(self._entries[index]))
+
+    def _pass_on(self, event: BaseEvent) -> None:
+        data = history.storable(event.model_dump(by_alias=True)) | {"type": event.type.value}
+        if not data["type"].startswith(HOST_EVENT_PREFIXES):
+            logger.warning("Dropped a %s event, which only the kit may send", data["type"])
+        elif len(to_json(data)) > agui.MAX_FRAME_BYTES:
+            logger.warning("Dropped a %s event that is larger than a frame", data["type"])
+        else:
+            self.log.append([data])

@@ -1,0 +1,151 @@
+"""Merging a model's deltas before the agent's own, costly, event pipeline sees them."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import datetime
+from itertools import groupby
+from typing import Any
+
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import (
+    ModelResponse,
+    ModelResponseStreamEvent,
+    PartDeltaEvent,
+    TextPartDelta,
+    ThinkingPartDelta,
+)
+from pydantic_ai.models import Model, StreamedResponse
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.usage import RequestUsage
+
+#: The longest that a delta is held back.
+INTERVAL = 0.05
+#: How many events to read before letting other tasks run, if the model never waits.
+BURST = 256
+
+
+class Pacing(AbstractCapability[Any]):
+    def get_wrapper_model(self, model: Model) -> Model:
+        return PacedModel(model)
+
+
+class PacedModel(WrapperModel):
+    @asynccontextmanager
+    async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamedResponse]:
+        async with super().request_stream(*args, **kwargs) as response:
+            paced = PacedResponse(response)
+            try:
+                yield paced
+            finally:
+                await paced.stop_reading()
+
+
+class PacedResponse(StreamedResponse):
+    """Reads ahead in a task of its own, so that a pause in the model holds nothing back."""
+
+    def __init__(self, wrapped: StreamedResponse) -> None:
+        super().__init__(wrapped.model_request_parameters)
+        self.wrapped = wrapped
+        self._waiting: list[ModelResponseStreamEvent] = []
+        self._ready = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._reader: asyncio.Task[None] | None = None
+
+    def __aiter__(self) -> AsyncIterator[ModelResponseStreamEvent]:
+        # The wrapped response has added the part ends and the final result already.
+        if self._event_iterator is None:
+            self._event_iterator = self._get_event_iterator()
+        return self._event_iterator
+
+    async def _get_event_iterator(self) -> AsyncIterator[ModelResponseStreamEvent]:
+        self._reader = reader = asyncio.create_task(self._read())
+        reader.add_done_callback(lambda _: self._ready.set())
+        while self._waiting or not reader.done():
+            await self._ready.wait()
+            self._ready.clear()
+            batch, self._waiting = self._waiting, []
+            for event in merged(batch):
+                yield event
+        reader.result()
+
+    async def _read(self) -> None:
+        loop = asyncio.get_running_loop()
+        due = 0.0
+        async for event in self.wrapped:
+            self._waiting.append(event)
+            if not isinstance(event, PartDeltaEvent):
+                self._ready.set()
+                due = 0.0  # A part's start may be empty, and its first words must not wait.
+            elif len(self._waiting) == 1 or not due:
+                now = loop.time()
+                if now >= due:
+                    self._ready.set()
+                    due = now + INTERVAL
+                else:
+                    self._timer = loop.call_at(due, self._ready.set)
+                    due += INTERVAL
+            if len(self._waiting) % BURST == 0:
+                await asyncio.sleep(0)
+
+    async def stop_reading(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._reader and self._reader.cancel():
+            await asyncio.wait([self._reader])
+        if self._reader and not self._reader.cancelled():
+            self._reader.exception()  # Seen, or asyncio logs an error that nobody waited for.
+
+    def get(self) -> ModelResponse:
+        return self.wrapped.get()
+
+    async def close_stream(self) -> None:
+        await self.wrapped.cancel()
+
+    def get_stream_cancel_errors(self) -> tuple[type[BaseException], ...]:
+        return self.wrapped.get_stream_cancel_errors()
+
+    @property
+    def usage(self) -> RequestUsage:
+        return self.wrapped.usage
+
+    @property
+    def model_name(self) -> str:
+        return self.wrapped.model_name
+
+    @property
+    def provider_name(self) -> str | None:
+        return self.wrapped.provider_name
+
+    @property
+    def provider_url(self) -> str | None:
+        return self.wrapped.provider_url
+
+    @property
+    def timestamp(self) -> datetime:
+        return self.wrapped.timestamp
+
+
+def merged(events: Sequence[ModelResponseStreamEvent]) -> Iterator[ModelResponseStreamEvent]:
+    for index, group in groupby(events, _part_of_plain_words):
+        if index is None:
+            yield from group
+        else:
+            deltas: list[Any] = [event.delta for event in group]  # type: ignore[union-attr]
+            words = "".join(delta.content_delta for delta in deltas)
+            yield PartDeltaEvent(index=index, delta=replace(deltas[0], content_delta=words))
+
+
+def _part_of_plain_words(event: ModelResponseStreamEvent) -> int | None:
+    """Return the part's index if the event adds words to it and nothing else."""
+    if not isinstance(event, PartDeltaEvent):
+        return None
+    delta = event.delta
+    if isinstance(delta, TextPartDelta):
+        plain = not (delta.citations_delta or delta.provider_details)
+    elif isinstance(delta, ThinkingPartDelta):
+        plain = bool(delta.content_delta) and not (delta.signature_delta or delta.provider_details)
+    else:
+        plain = False
+    return event.index if plain else None

@@ -1,0 +1,177 @@
+"""Running the host's agent for one claim, and knowing at every moment what it has said."""
+
+from collections.abc import AsyncIterable, Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import (
+    Conversation,
+    DeferredToolRequests,
+    ExternalToolset,
+    RunContext,
+    ToolDefinition,
+    ToolReturn,
+    capture_run_conversation,
+)
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+from pydantic_ai.exceptions import RunCancelled
+from pydantic_ai.messages import (
+    AgentStreamEvent,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolReturnPart,
+)
+from pydantic_ai.usage import RunUsage
+
+from conversation_kit import history
+from conversation_kit.assistants import Assistant, call_hook, get_assistant
+from conversation_kit.attachments import SendAttachments
+from conversation_kit.workers import host_threads
+
+from . import approvals
+from .claim import Claim
+from .log import RunLog
+from .narrator import Narrator
+from .pacing import Pacing
+
+
+class Supervision(AbstractCapability[Any]):
+    """The kit's hooks into the agent's tool calls."""
+
+    def __init__(self, save_checkpoint: Callable[[], Awaitable[None]]) -> None:
+        self.save_checkpoint = save_checkpoint
+        self.deferred: DeferredToolRequests | None = None
+        self.ran_tools = False
+
+    async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **_: Any) -> Any:
+        # Write ahead: after a crash the record must show every call that may have happened.
+        await self.save_checkpoint()
+        self.ran_tools = True
+        return args
+
+    async def after_tool_execute(self, ctx: RunContext[Any], *, result: Any, **_: Any) -> Any:
+        if isinstance(result, ToolReturn):
+            return replace(result, return_value=history.json_safe(result.return_value))
+        return history.json_safe(result)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> None:
+        # The usual way to pause is an extra output type, which output validators forbid.
+        self.deferred = requests
+        ctx.cancel()
+
+
+class Turn:
+    def __init__(
+        self, claim: Claim, log: RunLog, save_checkpoint: Callable[[], Awaitable[None]]
+    ) -> None:
+        self.claim = claim
+        self.narrator = Narrator(log)
+        self.supervision = Supervision(save_checkpoint)
+        self.output: Any = None
+        #: Grows whenever ``messages()`` changes.
+        self.revision = 0
+        self._conversation: Callable[[], Conversation | None] = lambda: None
+        self._earlier_steps: list[ModelMessage] = []
+        self._ended = False
+        for message in claim.opening:
+            for part in message.parts:
+                if isinstance(part, ToolReturnPart):
+                    self.narrator.tell_result(part)
+
+    async def run(self) -> None:
+        request = self.claim.request
+        assistant = get_assistant(request.agent)
+        options = await self._options(assistant)
+        agent = assistant.agent
+        with capture_run_conversation() as captured, agent.using_thread_executor(host_threads()):
+            self._conversation = lambda: captured.conversation
+            try:
+                result = await agent.run(**options)
+                self.output = result.output
+            except RunCancelled:
+                if self.supervision.deferred is None:
+                    raise
+            finally:
+                self._ended = True
+
+    def messages(self) -> list[ModelMessage]:
+        """Return what the agent has added so far, with the step that it is in the middle of."""
+        if self._ended:
+            return self._new_messages()
+        messages = list(self._earlier_steps)
+        if parts := self.narrator.parts:
+            messages.append(ModelResponse([parts[i] for i in sorted(parts)], state="interrupted"))
+        if results := self.narrator.results:
+            messages.append(ModelRequest(list(results)))
+        return messages
+
+    def _new_messages(self) -> list[ModelMessage]:
+        # Not ``new_messages()``, which a history processor may have trimmed.
+        if (conversation := self._conversation()) is None:
+            return []
+        if (start := conversation.new_message_index) is not None:
+            return conversation.messages[start:]
+        return [m for m in conversation.messages if m.run_id == str(self.claim.run.key)]
+
+    async def _listen(self, ctx: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
+        if self.revision:
+            self._earlier_steps = self._new_messages()
+        self.narrator.begin_step()
+        self.revision += 1
+        async for event in events:
+            self.narrator.tell(event)
+            self.revision += 1
+        self.narrator.end_step()
+
+    async def _options(self, assistant: Assistant) -> dict[str, Any]:
+        claim, request = self.claim, self.claim.request
+        capabilities: list[AbstractCapability[Any]] = [
+            SendAttachments(request.thread_id),
+            self.supervision,
+            Pacing(),
+        ]
+        given = self._given(assistant)
+        if given.messages and not history.system_prompt(given.messages):
+            # An agent adds its system prompt only to an empty history.
+            capabilities.append(ReinjectSystemPrompt())
+        client_tools = [
+            ToolDefinition(
+                name=tool.name,
+                description=tool.description,
+                parameters_json_schema=tool.parameters or {"type": "object"},
+            )
+            for tool in request.tools
+        ]
+        return {
+            "user_prompt": claim.prompt.content if claim.prompt else None,
+            "conversation": given,
+            "deferred_tool_results": approvals.results(claim.calls) if claim.calls else None,
+            "run_id": str(claim.run.key),
+            "user_id": None if request.user.pk is None else str(request.user.pk),
+            "deps": await call_hook(assistant.get_deps, request),
+            "usage_limits": await call_hook(assistant.get_usage_limits, request),
+            "toolsets": [ExternalToolset(client_tools)] if client_tools else None,
+            "capabilities": capabilities,
+            "event_stream_handler": self._listen,
+            "infer_name": False,
+        }
+
+    def _given(self, assistant: Assistant) -> Conversation:
+        # Pydantic AI refuses a history that holds the id of the run it is given to.
+        opening = [replace(message, run_id=None) for message in self.claim.opening[:-1]]
+        messages = [*self.claim.past, *opening]
+        if assistant.history_window is not None:
+            paused_turn = 0 if self.claim.prompt else 1
+            messages = list(history.last_turns(messages, assistant.history_window + paused_turn))
+        return Conversation(
+            messages=messages,
+            new_message_index=len(messages),
+            conversation_id=self.claim.request.thread_id,
+        )
+
+    def measured_usage(self) -> RunUsage:
+        conversation = self._conversation()
+        return conversation.usage if conversation else RunUsage()

@@ -1,0 +1,15 @@
+"""Signals for a thread's life cycle, each sent after its change is committed.
+
+Receivers may use the ORM. An error in one is logged and affects nothing else.
+"""
+
+from django.dispatch import Signal
+
+#: Arguments: ``run``, ``thread_id``.
+run_started = Signal()
+
+#: Arguments: ``run``, ``thread_id``. Sent for every ending; see ``run.status``.
+run_finished = Signal()
+
+#: Arguments: ``thread_id``.
+thread_deleted = Signal()

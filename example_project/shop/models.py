@@ -1,0 +1,23 @@
+from django.conf import settings
+from django.db import models
+
+
+class Order(models.Model):
+    class Status(models.TextChoices):
+        PACKING = "packing"
+        SHIPPED = "shipped"
+        DELIVERED = "delivered"
+        REFUNDED = "refunded"
+
+    number = models.CharField(max_length=16, unique=True)
+    customer = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="orders")
+    item = models.CharField(max_length=100)
+    total = models.DecimalField(max_digits=8, decimal_places=2)
+    status = models.CharField(max_length=16, choices=Status)
+    whereabouts = models.CharField(max_length=100)
+
+    class Meta:
+        ordering = ["number"]
+
+    def __str__(self) -> str:
+        return self.number

@@ -1,0 +1,146 @@
+"""An agent whose model does what the prompt tells it to, in this process or in a server.
+
+``script(say("a"), wait(1), call("refund", label="x"), say("b"))`` is such a prompt. Any other
+prompt is echoed.
+"""
+
+import asyncio
+import json
+import time
+
+from pydantic_ai import Agent, RunContext
+from pydantic_ai.messages import ModelResponse, UserPromptPart
+from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
+
+from conversation_kit.assistants import Assistant
+from tests.accounts.models import ToolRun
+
+SYSTEM_PROMPT = "You are under test."
+
+#: The messages of every request that the model has had in this process.
+requests = []
+
+
+def script(*steps):
+    return "script:" + json.dumps(steps)
+
+
+def say(text, times=1, pause=0):
+    """Stream text. ``{n}`` in it counts the repeats."""
+    return ["say", text, times, pause]
+
+
+def think(text):
+    return ["think", text]
+
+
+def wait(seconds):
+    return ["wait", seconds]
+
+
+def call(name, /, **arguments):
+    """Call a tool. Calls in a row are parallel; the script goes on in the next response."""
+    return ["call", name, arguments]
+
+
+def fail(message="secret detail"):
+    return ["fail", message]
+
+
+def _latest_prompt(messages):
+    responses = 0
+    for message in reversed(messages):
+        responses += isinstance(message, ModelResponse)
+        for part in reversed(message.parts):
+            if isinstance(part, UserPromptPart):
+                items = [part.content] if isinstance(part.content, str) else part.content
+                return next((item for item in items if isinstance(item, str)), ""), responses
+    return "", responses
+
+
+def _responses(steps):
+    responses = [[]]
+    for step in steps:
+        if responses[-1] and responses[-1][-1][0] == "call" and step[0] != "call":
+            responses.append([])
+        responses[-1].append(step)
+    return responses
+
+
+async def follow_script(messages, info):
+    requests.append(messages)
+    del requests[:-50]
+    prompt, answered = _latest_prompt(messages)
+    if not prompt.startswith("script:"):
+        yield f"You said: {prompt}"
+        return
+    responses = _responses(json.loads(prompt.removeprefix("script:")))
+    steps = responses[answered] if answered < len(responses) else [say("Done.")]
+    for index, step in enumerate(steps):
+        match step:
+            case ["say", text, times, pause]:
+                for n in range(times):
+                    yield text.replace("{n}", str(n))
+                    await asyncio.sleep(pause)
+            case ["think", text]:
+                yield {index: DeltaThinkingPart(content=text)}
+            case ["wait", seconds]:
+                await asyncio.sleep(seconds)
+            case ["call", name, arguments]:
+                yield {index: DeltaToolCall(name, json.dumps(arguments))}
+            case ["fail", message]:
+                raise RuntimeError(message)
+
+
+model = FunctionModel(stream_function=follow_script, model_name="scripted")
+agent = Agent(model, system_prompt=SYSTEM_PROMPT, deps_type=object)
+
+
+@agent.tool
+def whoami(ctx: RunContext[object]) -> str:
+    user = ctx.deps
+    return type(user).objects.get(pk=user.pk).email if user.pk else "a guest"
+
+
+@agent.tool_plain
+def block(seconds: float) -> str:
+    time.sleep(seconds)
+    return "woke"
+
+
+@agent.tool_plain
+def record(label: str, seconds: float = 0) -> str:
+    ToolRun.objects.create(label=label)
+    time.sleep(seconds)
+    return f"recorded {label}"
+
+
+@agent.tool_plain(requires_approval=True)
+def refund(label: str, amount: int = 1, seconds: float = 0) -> str:
+    ToolRun.objects.create(label=label)
+    time.sleep(seconds)
+    return f"refunded {amount}"
+
+
+@agent.tool_plain(ui_visibility="redacted")
+def redacted() -> str:
+    return "redacted result"
+
+
+@agent.tool_plain(ui_visibility="private")
+def private() -> str:
+    return "private result"
+
+
+class Scripted(Assistant):
+    agent = agent
+
+    def get_deps(self, request):
+        return request.user
+
+    def can_approve(self, user, call):
+        return user.is_staff or (user == call.owner and call.arguments.get("amount", 1) <= 100)
+
+
+#: Whatever a test puts here with the ``use_agent`` fixture.
+under_test = None

@@ -20,6 +20,7 @@ from .agui import Event
 from .conf import conf
 from .exceptions import Refused, ThreadNotFound, unavailable
 from .identity import Identity
+from .page.frames import HtmlFrames
 from .requests import RunRequest
 from .workers import in_database, in_host
 
@@ -98,6 +99,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         set_script_prefix(request.META["SCRIPT_NAME"])
         self.thread_id = self.scope["url_route"]["kwargs"]["thread_id"]
         self.agent = request.GET.get("agent") or "default"
+        self._html = HtmlFrames(self.thread_id) if request.GET.get("html") == "1" else None
         await self.accept()  # First, or the browser would not learn the close code.
         try:
             identity = await self._identify()
@@ -185,7 +187,10 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 await self._close_with(UNAVAILABLE)
 
     async def _frames_for(self, update: runs.Snapshot | list[Event]) -> list[Event]:
-        return [protocol.thread_frame(update)] if isinstance(update, runs.Snapshot) else update
+        if isinstance(update, runs.Snapshot):
+            frame = protocol.thread_frame(update)
+            return await self._html.for_snapshot(update, frame) if self._html else [frame]
+        return await self._html.for_events(update) if self._html else update
 
     def _needs_recheck(self, update: runs.Snapshot | list[Event]) -> bool:
         if time.monotonic() - self._verified_at > RECHECK_SECONDS:

@@ -1,5 +1,6 @@
-from django.urls import URLPattern
+from . import downloads, sse
+from .page import urls as page
 
 app_name = "conversation_kit"
 
-urlpatterns: list[URLPattern] = []
+urlpatterns = [*sse.urlpatterns, *downloads.urlpatterns, *page.urlpatterns]

@@ -138,6 +138,13 @@ def authentication() -> Problems:
 
 
 @check
+def attachment_storage() -> Problems:
+    if conf.ATTACHMENT_STORAGE not in settings.STORAGES:
+        message = f"CONVERSATION_KIT_ATTACHMENT_STORAGE is {conf.ATTACHMENT_STORAGE!r}."
+        yield _error(9, message, "Use one of the aliases in STORAGES.")
+
+
+@check
 def server() -> Problems:
     if not getattr(settings, "ASGI_APPLICATION", None):
         message = "ASGI_APPLICATION is not set, so runserver serves no WebSockets."

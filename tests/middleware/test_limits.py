@@ -1,0 +1,65 @@
+import asyncio
+from datetime import timedelta
+
+from django.utils import timezone
+
+from conversation_kit.models import Run, Thread
+from tests.support.agents import script, wait
+from tests.support.sockets import text_of
+
+
+async def code_of(socket, prompt="hi", **fields):
+    return (await socket.ask(prompt, **fields))[-1].get("code")
+
+
+async def test_the_prompt_limit_counts_characters(connect):
+    socket = await connect()
+
+    assert await code_of(socket, "x" * 100_001) == "too_large"
+    assert not await Thread.objects.aexists()
+    assert len(text_of(await socket.ask("注" * 100_000))) > 100_000
+
+
+async def test_the_history_limit_applies_to_history_that_is_used(connect, settings):
+    settings.CONVERSATION_KIT_MAX_HISTORY_BYTES = 1000
+    part = {"part_kind": "user-prompt", "content": "注" * 400}
+    history = [{"kind": "request", "parts": [part]}]
+    socket = await connect()
+
+    assert await code_of(socket, history=history) == "too_large"
+    assert await code_of(socket) is None
+    assert await code_of(socket, history=history) is None
+
+
+async def test_a_full_thread_still_opens(connect, settings):
+    settings.CONVERSATION_KIT_MAX_THREAD_BYTES = 500
+    socket = await connect()
+
+    assert [await code_of(socket), await code_of(socket)] == [None, "too_large"]
+    assert len((await connect()).thread["messages"]) == 2
+
+
+async def test_runs_a_minute(connect, settings, stranger):
+    settings.CONVERSATION_KIT_RATE_LIMIT = 2
+    first, second = await connect("a"), await connect("b")
+    await first.ask("hi", runId="r")
+    await first.ask("hi")
+
+    assert await code_of(first, runId="r") == "duplicate"
+    await Thread.objects.all().adelete()
+    assert await code_of(second) == "rate_limited"
+    assert not await Thread.objects.aexists()
+    assert await code_of(await connect("c", who=stranger)) is None
+    await Run.objects.aupdate(started_at=timezone.now() - timedelta(seconds=61))
+    assert await code_of(second) is None
+
+
+async def test_racing_runs_in_two_processes_share_no_slot(connect, serve, settings):
+    settings.CONVERSATION_KIT_MAX_LIVE_RUNS = 3
+    server = serve(CONVERSATION_KIT_MAX_LIVE_RUNS=3)
+    sockets = [await connect(f"t{n}", server=server if n % 2 else None) for n in range(12)]
+    await asyncio.gather(*(socket.send({"prompt": script(wait(60))}) for socket in sockets))
+    firsts = [await socket.receive(30) for socket in sockets]
+
+    assert sorted(frame.get("code", "") for frame in firsts) == [""] * 3 + ["rate_limited"] * 9
+    assert await Thread.objects.acount() == 3

@@ -1,0 +1,84 @@
+import io
+
+import pytest
+from django.core.checks import run_checks
+from django.core.management import call_command
+
+from conversation_kit.assistants import Assistant
+
+
+class NoAgent(Assistant):
+    pass
+
+
+class SyncStore:
+    async def load(self, thread_id): ...
+    async def save(self, thread_id, conversation): ...
+    def delete(self, thread_id): ...
+
+
+def layer(backend, *hosts):
+    return {"default": {"BACKEND": f"channels_redis.{backend}", "CONFIG": {"hosts": hosts}}}
+
+
+def found():
+    problems = run_checks(tags=["conversation_kit"])
+    assert all(problem.hint for problem in problems)
+    return sorted(problem.id.removeprefix("conversation_kit.") for problem in problems)
+
+
+TUNED = {"address": "redis://127.0.0.1", "socket_timeout": 20, "max_connections": 1000}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("CONVERSATION_KIT_AGENTS", "shop.agent", ["E001"]),
+        ("CONVERSATION_KIT_AGENTS", {}, ["W001"]),
+        ("CONVERSATION_KIT_AGENTS", {"default": "no.such.agent"}, ["E002"]),
+        ("CONVERSATION_KIT_AGENTS", {"default": "os.path"}, ["E002"]),
+        ("CONVERSATION_KIT_AGENTS", {"default": object()}, ["E002"]),
+        ("CONVERSATION_KIT_AGENTS", {"default": f"{__name__}.NoAgent"}, ["E002"]),
+        ("CONVERSATION_KIT_AGENTS", {"default": "tests.support.agents.agent"}, []),
+        ("CONVERSATION_KIT_STORE", "no.such.Store", ["E003"]),
+        ("CONVERSATION_KIT_STORE", f"{__name__}.SyncStore", ["E003"]),
+        ("CONVERSATION_KIT_STORE", "conversation_kit.stores.InMemoryConversationStore", ["W002"]),
+        ("CONVERSATION_KIT_MIDDLEWARE", "one.path", ["E004"]),
+        ("CONVERSATION_KIT_MIDDLEWARE", ["no.such.middleware"], ["E004"]),
+        ("CONVERSATION_KIT_MIDDLEWARE", [], ["W003", "W004"]),
+        ("CONVERSATION_KIT_CLIENT_HISTORY", "trust", ["E005"]),
+        ("CONVERSATION_KIT_ALLOW_GUESTS", "False", ["E005"]),
+        ("CONVERSATION_KIT_LEASE_SECONDS", 2, ["E005"]),
+        ("CONVERSATION_KIT_LEASE_SECONDS", 3, []),
+        ("CONVERSATION_KIT_RATE_LIMIT", "30/m", ["E005"]),
+        ("CONVERSATION_KIT_RATE_LIMIT", None, []),
+        ("CONVERSATION_KIT_AGENT", "shop.agent", ["W005"]),
+        ("CONVERSATION_KIT_AUTHENTICATE", "asyncio.sleep", ["E007"]),
+        ("CONVERSATION_KIT_ATTACHMENT_STORAGE", "nowhere", ["E009"]),
+        ("SESSION_ENGINE", "django.contrib.sessions.backends.signed_cookies", ["W006"]),
+        ("ASGI_APPLICATION", None, ["W007"]),
+        ("CHANNEL_LAYERS", layer("nothing.Layer"), ["E008"]),
+        ("CHANNEL_LAYERS", layer("core.RedisChannelLayer", "redis://127.0.0.1"), ["W010", "W011"]),
+        ("CHANNEL_LAYERS", layer("core.RedisChannelLayer", TUNED), []),
+        ("CHANNEL_LAYERS", layer("pubsub.RedisPubSubChannelLayer", "redis://127.0.0.1"), []),
+    ],
+)
+def test_each_mistake_is_named(settings, name, value, expected):
+    setattr(settings, name, value)
+
+    assert found() == expected
+
+
+@pytest.mark.parametrize(("app", "expected"), [("daphne", "W008"), ("sessions", "E006")])
+def test_a_missing_app_is_named(settings, app, expected):
+    settings.DEBUG = True
+    settings.INSTALLED_APPS = [name for name in settings.INSTALLED_APPS if app not in name]
+
+    assert found() == [expected]
+
+
+def test_the_migrations_match_the_models(db):
+    output = io.StringIO()
+    call_command("makemigrations", check=True, dry_run=True, stdout=output)
+
+    assert "No changes detected" in output.getvalue()

@@ -1,0 +1,67 @@
+"""Sync tools may use the ORM and may block, without harming other chats."""
+
+import asyncio
+import threading
+
+from django.db import connection, connections
+from pydantic_ai import Agent
+
+from tests.accounts.models import Account
+from tests.support import agents
+from tests.support.agents import call, say, script
+from tests.support.sockets import text_of
+from tests.support.stored import eventually
+
+
+async def test_thirty_chats_use_the_orm_at_once_and_leave_no_connection(
+    connect, use_agent, settings
+):
+    settings.CONVERSATION_KIT_RATE_LIMIT = None
+    agent, used = Agent(agents.model), []
+
+    @agent.tool_plain
+    def count():
+        used.append(connections["default"])
+        return Account.objects.count()
+
+    use_agent(agent)
+    sockets = [await connect(f"t{n}") for n in range(30)]
+    await asyncio.gather(*(socket.send({"prompt": script(call("count"))}) for socket in sockets))
+    answers = [await socket.until(timeout=60) for socket in sockets]
+
+    assert [text_of(frames) for frames in answers] == ["Done."] * 30
+    assert len(used) == 30
+    assert all(wrapper.connection is None for wrapper in used)
+
+
+async def test_thirty_chats_on_a_pool_of_four(serve, connect):
+    # Only PostgreSQL has a pool; elsewhere this is thirty chats on a real server.
+    database = {**connection.settings_dict, "TEST": {}}
+    if connection.vendor == "postgresql":
+        database["OPTIONS"] = {"pool": {"min_size": 4, "max_size": 4}}
+    server = serve(DATABASES={"default": database}, CONVERSATION_KIT_RATE_LIMIT=None)
+    sockets = [await connect(f"t{n}", server=server) for n in range(30)]
+    for _ in range(2):  # A leak would leave the second round no connection.
+        await asyncio.gather(*(s.send({"prompt": script(call("whoami"))}) for s in sockets))
+        answers = [await socket.until(timeout=60) for socket in sockets]
+        assert all("customer@example.com" in str(frames) for frames in answers)
+        assert {frames[-1]["type"] for frames in answers} == {"RUN_FINISHED"}
+
+
+async def test_other_chats_stream_while_a_tool_blocks(connect, use_agent):
+    agent, entered, release = Agent(agents.model), threading.Event(), threading.Event()
+
+    @agent.tool_plain
+    def stall():
+        entered.set()
+        return release.wait(60)
+
+    use_agent(agent)
+    blocked = await connect("blocked")
+    await blocked.send({"prompt": script(call("stall"))})
+    await eventually(entered.is_set)
+    frames = await (await connect("free")).ask(script(say("x", times=5)))
+    release.set()
+
+    assert text_of(frames) == "xxxxx"
+    assert {"content": "true"}.items() <= (await blocked.until("TOOL_CALL_RESULT"))[-1].items()

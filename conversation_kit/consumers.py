@@ -28,6 +28,8 @@ __all__ = ["ChatConsumer"]
 
 logger = logging.getLogger("conversation_kit")
 
+SUBPROTOCOL = "ag-ui"
+
 NOT_SIGNED_IN = 4401
 NOT_FOUND = 4404
 TOO_MANY = 4429
@@ -100,7 +102,9 @@ class ChatConsumer(AsyncWebsocketConsumer):
         self.thread_id = self.scope["url_route"]["kwargs"]["thread_id"]
         self.agent = request.GET.get("agent") or "default"
         self._html = HtmlFrames(self.thread_id) if request.GET.get("html") == "1" else None
-        await self.accept()  # First, or the browser would not learn the close code.
+        # A browser that offers subprotocols, to carry a token, needs one of them chosen.
+        subprotocol = SUBPROTOCOL if SUBPROTOCOL in self.scope.get("subprotocols", ()) else None
+        await self.accept(subprotocol)  # First, or the browser would not learn the close code.
         try:
             identity = await self._identify()
         except DatabaseError:

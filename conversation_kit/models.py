@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from django.conf import settings
 from django.core.files.storage import Storage, storages
 from django.core.validators import RegexValidator
-from django.db import models
+from django.db import models, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.functions import Now
 from django.utils import timezone
@@ -136,7 +136,7 @@ class Run(models.Model):
     class Meta:
         verbose_name = _("run")
         verbose_name_plural = _("runs")
-        default_permissions = ("view",)
+        default_permissions = ()
         constraints = [
             models.UniqueConstraint(fields=["thread", "live"], name="ck_run_one_live"),
             models.UniqueConstraint(fields=["thread", "client_id"], name="ck_run_once"),
@@ -150,6 +150,16 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return str(self.key)
+
+
+class Usage(Run):
+    """Gives the admin's usage page its place and its permission."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("usage")
+        verbose_name_plural = _("usage")
+        default_permissions = ("view",)
 
 
 class Approval(models.Model):
@@ -298,4 +308,5 @@ class Tombstone(models.Model):
     @classmethod
     def covers(cls, thread_id: str) -> bool:
         since = timezone.now() - timedelta(seconds=conf.DELETED_ID_SECONDS)
-        return cls.objects.filter(pk=cls.digest_of(thread_id), deleted_at__gt=since).exists()
+        tombstones = cls.objects.using(router.db_for_write(cls))  # A replica may lag.
+        return tombstones.filter(pk=cls.digest_of(thread_id), deleted_at__gt=since).exists()

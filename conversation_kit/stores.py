@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from functools import cache
 
+from channels.db import database_sync_to_async
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 from django.utils.module_loading import import_string
@@ -42,7 +43,8 @@ class DjangoConversationStore(ConversationStore):
         await in_database(self._save, thread_id, conversation)
 
     async def delete(self, thread_id: str) -> None:
-        await in_database(self._delete, thread_id)
+        # Not on the kit's threads: deleting a row calls the site's store, which may need them.
+        await database_sync_to_async(self._delete)(thread_id)
 
     @staticmethod
     def _save(thread_id: str, conversation: str) -> None:

@@ -13,7 +13,7 @@ from tests.support.sockets import LocalSocket, RemoteSocket, session_cookie
 
 os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
 
-OPTIONAL = ["browser", "services", "node", "real_model"]
+OPTIONAL = ["browser", "services", "node", "install", "real_model"]
 
 
 def pytest_addoption(parser):

@@ -1,0 +1,35 @@
+"""Runs each Python example in the given Markdown pages, in the seeded example shop."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import django
+from django.core.management import call_command
+
+
+def examples(page):
+    text = page.read_text(encoding="utf-8")
+    for found in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        # Padded, so that a traceback names the page's own line.
+        yield "\n" * text.count("\n", 0, found.start(1)) + found[1]
+
+
+def main(pages):
+    django.setup()
+    from example_project.shop.management.commands.demo import Command
+
+    call_command("migrate", verbosity=0)
+    Command().seed()
+    count = 0
+    for page in pages:
+        for source in examples(page):
+            count += 1
+            module = sys.modules[f"example_{count}"] = types.ModuleType(f"example_{count}")
+            exec(compile(source, page, "exec"), vars(module))
+    print(f"Ran {count} examples")
+
+
+if __name__ == "__main__":
+    main(map(Path, sys.argv[1:]))

@@ -57,15 +57,19 @@ def message(entry: Entry, thread_id: str) -> Event:
             result["error"] = entry.outcome
     elif entry.kind == "user" and files:
         result["content"] = [{"type": "text", "text": text}, *files] if text else files
-    metadata = {
-        "clientSupplied": entry.client_supplied,
-        "ending": entry.ending,
-        "clipped": len(text) < len(entry.text),
-        "files": entry.kind != "user" and files,
-    }
-    if metadata := {key: value for key, value in metadata.items() if value}:
+    if metadata := _marks(entry, text, ending=entry.ending, files=entry.kind != "user" and files):
         result["metadata"] = metadata
     return result
+
+
+def _marks(entry: Entry, sent: str, **more: object) -> Event:
+    marks = {
+        "clientSupplied": entry.client_supplied,
+        "clipped": len(sent) < len(entry.text),
+        "output": entry.kind == "result" and entry.is_output,
+        **more,
+    }
+    return {key: value for key, value in marks.items() if value}
 
 
 def file_url(entry: Entry, number: int, thread_id: str) -> str:
@@ -150,8 +154,9 @@ def opening(entry: Entry) -> list[Event]:
     if entry.kind == "call":
         named = {"toolCallName": entry.tool_name, "parentMessageId": entry.id}
         return [{"type": "TOOL_CALL_START", **call, **named}]
-    result = {"messageId": entry.id, "role": "tool", "content": clip(entry.text, TEXT_BYTES)}
-    return [{"type": "TOOL_CALL_RESULT", **call, **result, "metadata": {"outcome": entry.outcome}}]
+    text = clip(entry.text, TEXT_BYTES)
+    result = {"content": text, "metadata": _marks(entry, text, outcome=entry.outcome)}
+    return [{"type": "TOOL_CALL_RESULT", "messageId": entry.id, "role": "tool", **call, **result}]
 
 
 def delta(entry: Entry, text: str) -> list[Event]:

@@ -1,7 +1,5 @@
 """What happens when a thread is deleted, by whatever route: deleted stays deleted."""
 
-from functools import partial
-
 from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.db.models import CharField
@@ -12,6 +10,7 @@ from . import records, signals
 from .models import Attachment, Run, Thread, Tombstone
 from .runs import nudge
 from .stores import get_store, uses_own_column
+from .transactions import kit_connection
 
 
 def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> None:
@@ -34,7 +33,7 @@ def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> Non
         deleted_at=now,
         unerased_id="" if uses_own_column() else thread_id,
     ).save(using=using)
-    transaction.on_commit(partial(_after_thread_deleted, thread_id), using, robust=True)
+    transaction.on_commit(lambda: _after_thread_deleted(thread_id), using, robust=True)
 
 
 def after_attachment_deleted(instance: Attachment, using: str, **kwargs: object) -> None:
@@ -45,7 +44,9 @@ def after_attachment_deleted(instance: Attachment, using: str, **kwargs: object)
 
 def erase_from_store(thread_id: str) -> None:
     """Delete the text from a custom store. Until this works, the tombstone remembers to."""
-    async_to_sync(get_store().delete)(thread_id)
+    # If the id has been used again since, the text is the new thread's.
+    if not Thread.objects.using(kit_connection().alias).filter(pk=thread_id).exists():
+        async_to_sync(get_store().delete)(thread_id)
     Tombstone.objects.filter(pk=Tombstone.digest_of(thread_id)).update(unerased_id="")
 
 

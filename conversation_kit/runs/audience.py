@@ -31,6 +31,10 @@ from .settle import recover
 from .watcher import Watcher
 
 POLL_SECONDS = 1.0
+#: The poll for a run that has been asked to stop, since someone is waiting for that.
+STOPPING_POLL_SECONDS = 0.25
+#: One thread whose store hangs must not end the polling of all the others.
+POLL_TIMEOUT_SECONDS = 30.0
 THREADS_PER_QUERY = 500
 
 
@@ -39,6 +43,9 @@ class Overview(NamedTuple):
     guest: str
     created_at: datetime
     last_run: int | None
+
+    def belongs_to(self, identity: Identity) -> bool:
+        return identity.owns(self.owner_id, self.guest)
 
 
 class Audience:
@@ -52,7 +59,11 @@ class Audience:
         self._copies: dict[uuid.UUID, RunLog] = {}
         self._feeds: dict[tuple[uuid.UUID, str], asyncio.Task[None]] = {}
         self._outage = Outage("Cannot read the threads being watched")
-        self._ticker = Ticker(background, POLL_SECONDS, self._poll, lambda: bool(self._threads()))
+        self._ticker = Ticker(background, POLL_SECONDS, self._poll, self._threads)
+        self._stopping: set[RunLog] = set()
+        self._stop_ticker = Ticker(
+            background, STOPPING_POLL_SECONDS, self._poll_stopping, lambda: self._stopping
+        )
 
     @contextmanager
     def watch(self, thread_id: str, identity: Identity) -> Iterator[Watcher]:
@@ -126,12 +137,18 @@ class Audience:
         return self.watchers.keys() | {log.thread_id for log in self._copies.values()}
 
     def _copies_of(self, thread_id: str) -> list[RunLog]:
-        return [log for log in self._copies.values() if log.thread_id == thread_id]
+        return [c for c in self._copies.values() if c.thread_id == thread_id and not c.ended]
+
+    async def _poll_stopping(self) -> None:
+        self._stopping = {log for log in self._stopping if not log.ended}
+        if self._stopping:
+            await self._poll({log.thread_id for log in self._stopping})
 
     async def _poll(self, thread_ids: Collection[str] | None = None) -> None:
         self._copies = {key: log for key, log in self._copies.items() if not log.ended}
         try:
-            await self._refresh(thread_ids or self._threads())
+            async with asyncio.timeout(POLL_TIMEOUT_SECONDS):
+                await self._refresh(thread_ids or self._threads())
         except Exception:
             self._outage.report()
         else:
@@ -139,23 +156,23 @@ class Audience:
 
     async def _refresh(self, thread_ids: Collection[str]) -> None:
         # Noted before the query: what turns up during it says nothing about its answer.
-        known = {w: w.born for key in thread_ids for w in self.watchers.get(key, ())}
+        existed = {w: w.born or w.seen for key in thread_ids for w in self.watchers.get(key, ())}
         copies = [log for log in self._copies.values() if log.thread_id in thread_ids]
         overviews = await in_database(_read_overviews, list(thread_ids))
 
         behind = {log.thread_id for log in copies}
-        for watcher, born in known.items():
+        for watcher in existed:
             if (row := overviews.get(watcher.thread_id)) is None:
-                if born:
+                if existed[watcher]:
                     watcher.dismiss()
-            elif born in {None, row.created_at} and watcher.identity.owns(row.owner_id, row.guest):
+            elif watcher.born in {None, row.created_at} and row.belongs_to(watcher.identity):
                 watcher.born = row.created_at
                 if watcher.seen is not None and (row.last_run or 0) > watcher.seen:
                     behind.add(watcher.thread_id)
             else:
                 watcher.dismiss()
         # Only watchers whose ownership was just checked may be offered runs.
-        checked = [w for w in known if w.thread_id in behind and w.thread_id in overviews]
+        checked = [w for w in existed if w.thread_id in behind and w.thread_id in overviews]
         catching_up = (
             self._catch_up(key, [w for w in checked if w.thread_id == key]) for key in behind
         )
@@ -191,6 +208,9 @@ class Audience:
             self._logs[run.key] = self._copies[run.key] = log
             log.merge(1, Checkpoint.load(run.checkpoint).events)
             self._follow(log)
+            if run.stop_requested:
+                self._stopping.add(log)
+                self._stop_ticker.start()
             return log
         messages = (await records.read(thread_id)).messages
         paused = run.status == Run.Status.PAUSED

@@ -42,7 +42,7 @@ class Ticker:
         background: Background,
         seconds: float,
         tick: Callable[[], Awaitable[None]],
-        needed: Callable[[], bool],
+        needed: Callable[[], object],
     ) -> None:
         self.background, self.seconds, self.tick, self.needed = background, seconds, tick, needed
         self._task: asyncio.Task[None] | None = None

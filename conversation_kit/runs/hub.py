@@ -47,17 +47,13 @@ class Hub(Background):
         return self.draining
 
     async def _drain(self) -> None:
-        await self._wait_for_runs(conf.SHUTDOWN_SECONDS)
-        for runner in self.runners:
-            runner.halt(Run.Status.INTERRUPTED)
-        await self._wait_for_runs(LAST_WRITE_SECONDS)
-
-    async def _wait_for_runs(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                # Polled, so that claims still on their way to the database count too.
-                while self.audience.local:  # noqa: ASYNC110
-                    await asyncio.sleep(0.05)
+        grace_ends = self.loop.time() + conf.SHUTDOWN_SECONDS
+        # Polled, so that claims still on their way to the database count too.
+        while self.audience.local and self.loop.time() < grace_ends + LAST_WRITE_SECONDS:
+            if self.loop.time() >= grace_ends:
+                for runner in self.runners:
+                    runner.halt(Run.Status.INTERRUPTED)
+            await asyncio.sleep(0.05)
 
     def _drain_before_daphne_stops(self) -> None:
         # Daphne has no ASGI lifespan, and drops tasks on SIGTERM without running ``finally``.

@@ -1,6 +1,7 @@
 """Leases and checkpoints: what lets another process take over from a dead one."""
 
 import asyncio
+import logging
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +16,12 @@ from pydantic_core import from_json, to_json
 from conversation_kit import history
 from conversation_kit.agui import Event
 from conversation_kit.models import Run
-from conversation_kit.transactions import write_transaction
+from conversation_kit.transactions import kit_connection, write_transaction
 from conversation_kit.workers import in_heartbeat
 
 from .background import Background, Outage, Ticker
+
+logger = logging.getLogger("conversation_kit")
 
 BEAT_SECONDS = 1.0
 RETRY_SECONDS = 0.2
@@ -37,8 +40,12 @@ class Checkpoint:
 
     @classmethod
     def load(cls, text: str) -> "Checkpoint":
-        data = from_json(text or "{}")
-        return cls(history.load(data.get("messages", [])), data.get("events", []))
+        try:
+            data = from_json(text or "{}")
+            return cls(history.load(data.get("messages", [])), data.get("events", []))
+        except ValueError:  # Raising would leave the thread busy for ever.
+            logger.error("Ignored a checkpoint that cannot be read")
+            return cls()
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -53,7 +60,7 @@ class Lease:
 
 def held_by(holder: uuid.UUID | None) -> QuerySet[Run]:
     """The runs that a process may still write to. Every write to a live run goes through it."""
-    return Run.objects.filter(live=True, holder=holder)
+    return Run.objects.using(kit_connection().alias).filter(live=True, holder=holder)
 
 
 class Heartbeat:
@@ -62,7 +69,7 @@ class Heartbeat:
     def __init__(self, holder: uuid.UUID, background: Background) -> None:
         self.holder = holder
         self.leases: set[Lease] = set()
-        self._ticker = Ticker(background, BEAT_SECONDS, self.beat, lambda: bool(self.leases))
+        self._ticker = Ticker(background, BEAT_SECONDS, self.beat, lambda: self.leases)
         self._turn = asyncio.Lock()  # An older checkpoint must never land after a newer one.
         self._outage = Outage("Cannot renew leases")
 
@@ -75,7 +82,7 @@ class Heartbeat:
         self.leases.discard(lease)
 
     async def save(self, lease: Lease) -> None:
-        """Return once the run as it is now is in the journal, and still ours."""
+        """Return once the run as it is now is in the journal, or is no longer ours."""
         wanted = lease.revision()
         while lease.saved_revision < wanted and not lease.lost:
             async with self._turn:
@@ -83,8 +90,6 @@ class Heartbeat:
                     await self._renew([lease])
             if lease.saved_revision < wanted and not lease.lost:
                 await asyncio.sleep(RETRY_SECONDS)
-        if lease.lost:
-            raise asyncio.CancelledError
 
     async def beat(self) -> None:
         async with self._turn:

@@ -61,7 +61,7 @@ class Relay:
                             await self.layer.send(to, message)
                         else:
                             await self.layer.group_send(self.group, message)
-                self._outage.clear()
+                    self._outage.clear()
             except Exception:
                 self._outage.report()
                 self._outbox.clear()

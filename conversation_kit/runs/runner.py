@@ -37,7 +37,7 @@ class Runner:
     def __init__(self, hub: "Hub", claim: Claim) -> None:
         self.hub, self.claim, self.request, self.run = hub, claim, claim.request, claim.run
         self.log = RunLog(claim.run, claim.request.thread_id, claim.opening)
-        self.turn = Turn(claim, self.log, lambda: hub.heartbeat.save(self.lease))
+        self.turn = Turn(claim, self.log, self._before_tool)
         self.lease = Lease(
             run=claim.run.pk,
             revision=lambda: self.turn.revision,
@@ -70,7 +70,14 @@ class Runner:
         if self.turn.supervision.ran_tools:  # Async ORM calls leave their connection open.
             await aclose_old_connections()
 
+    async def _before_tool(self) -> None:
+        await self.hub.heartbeat.save(self.lease)
+        if self._halted.done():  # That write may have found the run stopped, or taken over.
+            raise asyncio.CancelledError
+
     async def _answer(self) -> Ending:
+        if self.claim.still_waiting:  # Nothing runs, so there is nothing to halt.
+            return Ending(status=Run.Status.PAUSED)
         answering = asyncio.create_task(self._run_agent())
         timer = asyncio.get_running_loop().call_later(
             conf.MAX_RUN_SECONDS, self.halt, Run.Status.FAILED, "timeout"
@@ -90,8 +97,6 @@ class Runner:
         return Ending(status=Run.Status.STOPPED) if answering.cancelled() else answering.result()
 
     async def _run_agent(self) -> Ending:
-        if self.claim.still_waiting:
-            return Ending(status=Run.Status.PAUSED)
         try:
             await self.turn.run()
             if deferred := self.turn.supervision.deferred:

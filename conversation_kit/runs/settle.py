@@ -12,6 +12,7 @@ from django.utils import timezone
 from pydantic_ai.messages import ModelMessage
 
 from conversation_kit import records, signals, transcript
+from conversation_kit.conf import conf
 from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, lease_lapsed
 from conversation_kit.stores import get_store, uses_own_column
 from conversation_kit.transactions import kit_connection, write_transaction
@@ -30,12 +31,10 @@ async def settle(run: Run, ending: Ending) -> Sequence[ModelMessage] | None:
         change = await in_database(_settle_in_one_transaction, run, ending)
     else:
         change = await _settle_in_steps(run, ending)
-    if change is None:
-        if await in_database(_charge_for_deleted_thread, run, ending):
-            await announce(signals.run_finished, run)
-        return None
-    await announce(signals.run_finished, run)
-    return change.added
+    ours = change is not None or await in_database(_closed_while_ours, run, ending)
+    if ours:
+        await announce(signals.run_finished, run)
+    return change.added if change else None
 
 
 async def recover(thread_id: str, holder: uuid.UUID, sparing: Collection[uuid.UUID] = ()) -> bool:
@@ -45,7 +44,10 @@ async def recover(thread_id: str, holder: uuid.UUID, sparing: Collection[uuid.UU
         return False
     logger.warning("Run %s on thread %s lost its process; settling it", run, thread_id)
     messages = Checkpoint.load(run.checkpoint).messages
-    if run.stop_requested:
+    pending = Approval.objects.using(kit_connection().alias).filter(thread=thread_id, pending=True)
+    if await in_database(pending.exists):  # It only recorded one decision of several.
+        ending = Ending(status=Run.Status.PAUSED)
+    elif run.stop_requested:
         ending = Ending(status=Run.Status.STOPPED, messages=messages)
     else:
         ending = Ending(status=Run.Status.INTERRUPTED, code="interrupted", messages=messages)
@@ -87,17 +89,20 @@ async def _settle_in_steps(run: Run, ending: Ending) -> Change | None:
     """A custom store shares no transaction with the journal, so each step can be repeated."""
     thread_id, store = run.thread_id, get_store()
     assert thread_id
-    change = await in_database(change_for, run, ending, await records.read(thread_id))
-    if not await in_database(_prepare_save, run, change):
-        return None
-    if change.record and change.record.text:
-        await store.save(thread_id, change.record.text)
-        records.cache.put(thread_id, change.record)
-    if await in_database(_close_after_save, run, change):
-        return change
-    threads = Thread.objects.using(kit_connection().alias).filter(pk=thread_id)
-    if not await in_database(threads.exists):  # Deleted during the save, which brought it back.
-        await asyncio.shield(store.delete(thread_id))
+    # A save cannot be made conditional, so none may begin later than its lease is certain to last.
+    async with asyncio.timeout(conf.LEASE_SECONDS):
+        change = await in_database(change_for, run, ending, await records.read(thread_id))
+        if await in_database(_prepare_save, run, change):
+            if change.record and change.record.text:
+                await store.save(thread_id, change.record.text)
+                records.cache.put(thread_id, change.record)
+            if await in_database(_close_after_save, run, change):
+                return change
+        # A thread that has had a run has none only if it was deleted.
+        runs = Run.objects.using(kit_connection().alias).filter(thread=thread_id)
+        if not await in_database(runs.exists):
+            records.cache.forget(thread_id)
+            await store.delete(thread_id)  # A save, now or in an earlier attempt, brought it back.
     return None
 
 
@@ -162,9 +167,13 @@ def _archive(change: Change) -> None:
         )
 
 
-def _charge_for_deleted_thread(run: Run, ending: Ending) -> bool:
+def _closed_while_ours(run: Run, ending: Ending) -> bool:
+    """Whether the run ended with its thread, or in a commit whose reply never came."""
+    ours = Run.objects.using(kit_connection().alias).filter(pk=run.pk, holder=run.holder, live=None)
     spent = spending.spent([], stamped(run, ending), ending.usage)
-    if not Run.objects.filter(pk=run.pk, holder=run.holder, thread=None).update(**spent):
+    ours.filter(thread=None).update(**spent)  # Deleting a thread must not make its run free.
+    if not ours.exists():
         return False
-    run.status = Run.Status.STOPPED
+    outcome = ["status", "error_code", "error", "finished_at", "live", "prompt", "checkpoint"]
+    run.refresh_from_db(from_queryset=ours, fields=[*outcome, *spent])
     return True

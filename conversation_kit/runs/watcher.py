@@ -40,6 +40,7 @@ class Watcher:
         self.queue: list[RunLog] = []
         self._catch_up = catch_up
         self._dismissed = False
+        self._drawn_for = 0  # The run that the last snapshot led up to.
         self._woken: asyncio.Future[None] | None = None
 
     def offer(self, log: RunLog) -> None:
@@ -56,15 +57,13 @@ class Watcher:
     async def updates(self) -> AsyncIterator[Snapshot | list[Event]]:
         """Yield snapshots and batches of events, until ``ThreadNotFound`` ends them."""
         yield await self._snapshot()
-        drawn_for = self.queue[0] if self.queue else None
         while True:
             while not self.queue and not self._dismissed:
                 self._woken = asyncio.get_running_loop().create_future()
                 await self._woken
             self._check()
-            if self.queue[0].replaces and self.queue[0] is not drawn_for:
+            if self.queue[0].replaces and self.queue[0].number != self._drawn_for:
                 yield await self._snapshot()
-            drawn_for = None
             async for events in self.queue[0].follow():
                 self._check()
                 yield events
@@ -81,6 +80,7 @@ class Watcher:
         # The text may hold runs that settled as it was read. Now they are all in the queue.
         await self._catch_up()
         self._check()
+        self._drawn_for = self.queue[0].number if self.queue else 0
         return self._before_queue(stored)
 
     def _before_queue(self, stored: StoredThread) -> Snapshot:

@@ -1,0 +1,116 @@
+"""Servers, users and threads for the measures. Each contender gets a process of its own."""
+
+import asyncio
+import itertools
+from contextlib import asynccontextmanager, contextmanager
+
+import psutil
+from django.conf import settings
+
+from conversation_kit.models import Thread
+from tests.accounts.models import Account
+from tests.support.servers import Server
+from tests.support.sockets import session_cookie
+
+from .clients import EventStreamClient, SocketClient
+from .model import conversation
+
+DAPHNE = "-m daphne -v 0 -b 127.0.0.1 -p {port} tests.benchmarks.asgi:application"
+PEER = "django-ag-ui"
+PATHS = {
+    "kit": "/ws/chat/{}/",
+    "kit with HTML": "/ws/chat/{}/?html=1",
+    "textbook": "/ws/textbook/{}/",
+    "textbook with a commit": "/ws/commit/{}/",
+    "floor": "/ws/floor/{}/",
+    PEER: "/agent/#{}",
+}
+USERS = 100
+SERVER_SETTINGS = {
+    "DEBUG": False,
+    "CONVERSATION_KIT_AGENTS": {
+        "default": "tests.benchmarks.model.agent",
+        "windowed": "tests.benchmarks.model.Windowed",
+    },
+    # Every limit is still checked.
+    "CONVERSATION_KIT_RATE_LIMIT": 10_000,
+    "CONVERSATION_KIT_MAX_LIVE_RUNS": 100,
+}
+
+
+class Bench:
+    def __init__(self, folder, quick):
+        self.folder, self.quick = folder, quick
+        self.peers = [PEER] if settings.HAS_PEER else []
+        self.users = [Account.objects.create(email=f"{n}@example.com") for n in range(USERS)]
+        self.cookies = [session_cookie(user) for user in self.users]
+        self._numbers = itertools.count()
+
+    def size(self, full, quick):
+        return quick if self.quick else full
+
+    def new_thread(self):
+        return next(self._numbers)
+
+    def stored_threads(self, count, messages, agent="default"):
+        numbers, text = [self.new_thread() for _ in range(count)], conversation(messages)
+        Thread.objects.bulk_create(
+            Thread(pk=str(n), owner=self.users[n % USERS], agent=agent, conversation=text)
+            for n in numbers
+        )
+        return numbers
+
+    @contextmanager
+    def serve(self, *names):
+        contenders = []
+        try:
+            for name in names:
+                contenders.append(Contender(self, name))
+            yield contenders
+        finally:
+            for contender in contenders:
+                contender.server.kill()
+                print(contender.server.log.read_text(), end="")
+
+
+class Contender:
+    def __init__(self, bench, name):
+        self.bench, self.name = bench, name
+        overrides = SERVER_SETTINGS
+        if name == PEER:
+            overrides = overrides | {
+                "INSTALLED_APPS": settings.INSTALLED_APPS,
+                "ROOT_URLCONF": "tests.benchmarks.peer_urls",
+            }
+        log = bench.folder / f"{name}.log"
+        log.write_text("")
+        self.server = Server(log, DAPHNE, **overrides).start()
+        self.process = psutil.Process(self.server.process.pid)
+
+    def cpu_seconds(self):
+        times = self.process.cpu_times()
+        return times.user + times.system
+
+    def megabytes(self):
+        return self.process.memory_info().rss / 1e6
+
+    async def open(self, thread=None):
+        thread = self.bench.new_thread() if thread is None else thread
+        client = EventStreamClient() if self.name == PEER else SocketClient()
+        url = f"127.0.0.1:{self.server.port}{PATHS[self.name].format(thread)}"
+        return await client.open(url, self.bench.cookies[thread % USERS])
+
+    @asynccontextmanager
+    async def clients(self, threads):
+        """Open a client on each thread, or on a new one for each ``None``."""
+        opened = []
+        try:
+            for start in range(0, len(threads), 20):
+                opened += await asyncio.gather(*map(self.open, threads[start : start + 20]))
+            yield opened
+        finally:
+            await asyncio.gather(*(client.close() for client in opened))
+
+    async def warm_up(self):
+        async with self.clients([None] * 20) as clients:
+            await asyncio.gather(*(client.ask(20, 0.01) for client in clients))

@@ -1,0 +1,85 @@
+"""The server's resident memory. Each measure yields lines of the report."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+
+import websockets
+from asgiref.sync import sync_to_async
+
+from .model import prompt_for
+
+TURNS_A_THREAD = 5
+
+
+async def idle(bench):
+    """Memory for each of 2,000 idle sockets, and CPU for all of them"""
+    count, seconds = bench.size(2000, 40), bench.size(5, 0.1)
+    threads = await sync_to_async(bench.stored_threads)(count, 4)
+    baseline = None
+    with bench.serve("textbook", "kit", "kit with HTML") as contenders:
+        for contender in contenders:
+            await contender.warm_up()
+            before = contender.megabytes()
+            async with contender.clients(threads):
+                started = contender.cpu_seconds()
+                await asyncio.sleep(seconds)
+                busy = (contender.cpu_seconds() - started) / seconds
+                each = (contender.megabytes() - before) * 1000 / count
+            baseline = baseline or each or 1
+            yield f"{contender.name}: {each:.1f} kB, {each / baseline:.2f}×; {busy:.1%} of a core"
+
+
+async def many_runs(bench):
+    """Memory over 10,000 runs, five to a thread and a socket"""
+
+    async def chat(kit, threads):
+        for _ in range(threads):
+            async with kit.clients([None]) as [client]:
+                for _ in range(TURNS_A_THREAD):
+                    await client.ask(20)
+
+    step, at_once = bench.size(2000, 20), 4
+    with bench.serve("kit") as [kit]:
+        for done in range(step, bench.size(10_000, 40) + 1, step):
+            threads = step // at_once // TURNS_A_THREAD
+            await asyncio.gather(*(chat(kit, threads) for _ in range(at_once)))
+            yield f"after {done:,} runs: {kit.megabytes():.1f} MB"
+
+
+async def flood(bench):
+    """Memory while a client sends frames as fast as it can, and comes back when it is closed"""
+    seconds = bench.size(3, 0.2)
+    for name, padding in {"small frames": 0, "frames of 1 MB": 1_000_000}.items():
+        frame = json.dumps({"type": "ping", "padding": "x" * padding})
+        with bench.serve("kit") as [kit]:
+            await kit.warm_up()
+            yield f"{name}, before: {kit.megabytes():.1f} MB"
+            sent = 0
+            for step in range(1, 4):
+                deadline, peak = time.monotonic() + seconds, 0
+                while time.monotonic() < deadline:
+                    async with kit.clients([None]) as [client]:
+                        sent += await _send_until(deadline, client.socket, frame)
+                        peak = max(peak, kit.megabytes())
+                yield f"{name}, {sent:,} sent in {step * seconds:g} s: at most {peak:.1f} MB"
+
+
+async def _send_until(deadline, socket, frame):
+    sent = 0
+    with suppress(websockets.ConnectionClosed, TimeoutError):
+        async with asyncio.timeout(deadline - time.monotonic()):
+            while True:
+                await socket.send(frame)
+                sent += 1
+                await asyncio.sleep(0)
+    return sent
+
+
+async def deaf(bench):
+    """Memory while a client has one long answer written again and again, and never reads"""
+    count, step = bench.size(10_000, 100), bench.size(150, 2)
+    with bench.serve("kit") as [kit]:
+        await kit.warm_up()
+        yield f"before: {kit.megabytes():.1f} MB"

@@ -1,0 +1,72 @@
+"""The scripted model that every contender runs, and long conversations to give it."""
+
+import asyncio
+import re
+import time
+import uuid
+from itertools import cycle, islice
+
+from pydantic_ai import Agent
+from pydantic_ai.messages import (
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    SystemPromptPart,
+    TextPart,
+    UserPromptPart,
+)
+from pydantic_ai.models.function import FunctionModel
+
+from conversation_kit.assistants import Assistant
+
+SYSTEM_PROMPT = "You answer questions about orders."
+MARKDOWN = """\
+Your order **A-1001** left the warehouse on Monday and is now with the carrier, who expects to
+deliver it by Thursday. If nobody is at home, the parcel goes to the nearest pick-up point and
+waits there for ten days. You can follow it on the [tracking page](https://example.com/track).
+
+- Change the address with `edit order`, until the parcel is out for delivery.
+- Ask for a refund within *thirty days* of the day that it arrives.
+
+"""
+TOKENS = re.findall(r"\S+\s*", MARKDOWN)
+
+
+def tokens(count):
+    return islice(cycle(TOKENS), count)
+
+
+def prompt_for(count, pause):
+    return f"Say {count} tokens {pause} seconds apart."
+
+
+async def answer(messages, info):
+    """Keep to a schedule, as a provider does however busy its client is."""
+    _, count, _, pause, *_ = messages[-1].parts[-1].content.split()
+    start = time.monotonic()
+    for number, token in enumerate(tokens(int(count))):
+        if (early := start + number * float(pause) - time.monotonic()) > 0:
+            await asyncio.sleep(early)
+        yield token
+
+
+model = FunctionModel(stream_function=answer, model_name="scripted")
+agent = Agent(model, system_prompt=SYSTEM_PROMPT)
+
+
+class Windowed(Assistant):
+    agent = agent
+    history_window = 10
+
+
+def conversation(length):
+    """Return the stored text of this many messages, about 1.4 kB each."""
+    messages = []
+    for turn in range(length // 2):
+        ids = {"run_id": str(uuid.uuid4()), "conversation_id": "seeded"}
+        system = [] if turn else [SystemPromptPart(SYSTEM_PROMPT)]
+        messages += [
+            ModelRequest([*system, UserPromptPart(f"{turn}: {''.join(tokens(30))}")], **ids),
+            ModelResponse([TextPart(f"{turn}: {''.join(tokens(250))}")], **ids),
+        ]
+    return ModelMessagesTypeAdapter.dump_json(messages).decode()

@@ -5,20 +5,25 @@ and guarantees apply, and open pages see the run live.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+import re
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from ag_ui import core
-from asgiref.sync import async_to_sync
+from asgiref.sync import sync_to_async
+from django.contrib.auth import get_user_model
+from django.db.transaction import TransactionManagementError
 from pydantic import TypeAdapter
 from pydantic_ai.messages import ModelMessage
 
-from . import records, runs
-from .exceptions import Refused, RunFailed
+from . import blocking, protocol, records, runs, transcript
+from .exceptions import Refused, RunFailed, ThreadNotFound
 from .identity import Identity, User
-from .models import Thread
+from .models import THREAD_ID_PATTERN, Run, Thread
 from .requests import Decision, RunRequest
 from .text import mend
 from .transactions import kit_connection
@@ -32,16 +37,22 @@ __all__ = [
     "aget_messages",
     "approve",
     "ask",
+    "astream",
     "deny",
     "get_messages",
     "stream",
 ]
+
+Id = str | uuid.UUID
+Start = Callable[[], Awaitable[runs.Runner]]
 
 _events: TypeAdapter[core.Event] = TypeAdapter(core.Event)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Answer:
+    """How a run ended. It is stored by the time you have this."""
+
     outcome: Literal["success", "interrupt", "cancelled"]
     #: The agent's output: its text, or an instance of its output type. ``None`` unless success.
     output: Any
@@ -51,62 +62,107 @@ class Answer:
     interrupts: Sequence[core.Interrupt]
 
 
-async def aask(
-    thread_id: str,
+def ask(
+    thread_id: Id,
     prompt: str,
     *,
     user: User = None,
     agent: str = "default",
-    run_id: str | None = None,
+    run_id: Id | None = None,
 ) -> Answer:
-    """Ask, and wait for the answer. Without ``user``, the run is the thread's owner's."""
-    return await _answer(await _start(thread_id, user, run_id, prompt=mend(prompt), agent=agent))
+    """Ask, and wait for the answer.
+
+    With ``user``, the thread has to be theirs or new. Without, the run is the thread's owner's.
+    Raises ``Refused``, ``ThreadNotFound`` or ``RunFailed``.
+    """
+    return _wait(_asking(thread_id, prompt, user, agent, run_id))
 
 
-async def stream(
-    thread_id: str,
+async def aask(
+    thread_id: Id,
     prompt: str,
     *,
     user: User = None,
     agent: str = "default",
-    run_id: str | None = None,
-) -> AsyncIterator[core.BaseEvent]:
-    """Ask, and yield the run's AG-UI events. Leaving the loop does not stop the run."""
-    runner = await _start(thread_id, user, run_id, prompt=mend(prompt), agent=agent)
-    async for events in runner.log.follow():
-        for event in events:
-            yield _events.validate_python(event)
+    run_id: Id | None = None,
+) -> Answer:
+    """The async form of ``ask``. Cancelling it does not stop the run."""
+    start = await sync_to_async(_asking)(thread_id, prompt, user, agent, run_id)
+    return await _answer(await start())
+
+
+def stream(
+    thread_id: Id,
+    prompt: str,
+    *,
+    user: User = None,
+    agent: str = "default",
+    run_id: Id | None = None,
+) -> Iterator[core.BaseEvent]:
+    """Ask, and return the run's AG-UI events. Leaving them unread does not stop the run."""
+    start, loop = _asking(thread_id, prompt, user, agent, run_id), blocking.callers_loop()
+    return blocking.iterate(_events_of(blocking.submit(start(), loop).result()), loop)
+
+
+async def astream(
+    thread_id: Id,
+    prompt: str,
+    *,
+    user: User = None,
+    agent: str = "default",
+    run_id: Id | None = None,
+) -> AsyncGenerator[core.BaseEvent, None]:
+    """The async form of ``stream``. The run starts when the iteration does."""
+    start = await sync_to_async(_asking)(thread_id, prompt, user, agent, run_id)
+    async for event in _events_of(await start()):
+        yield event
+
+
+def approve(
+    thread_id: Id, interrupt_id: Id, *, by: User, arguments: Mapping[str, Any] | None = None
+) -> Answer:
+    """Approve a call, optionally with other arguments. The run goes on as the thread's owner."""
+    return _wait(_deciding(thread_id, interrupt_id, by, approved=True, arguments=arguments))
 
 
 async def aapprove(
-    thread_id: str, interrupt_id: str, *, by: User, arguments: Mapping[str, Any] | None = None
+    thread_id: Id, interrupt_id: Id, *, by: User, arguments: Mapping[str, Any] | None = None
 ) -> Answer:
-    """Approve a call, optionally with other arguments. The run goes on as the thread's owner."""
-    decision = Decision(interrupt_id=str(interrupt_id), approved=True, arguments=arguments)
-    return await _answer(await start_decided(thread_id, decision, by))
+    """The async form of ``approve``."""
+    deciding = sync_to_async(_deciding)
+    start = await deciding(thread_id, interrupt_id, by, approved=True, arguments=arguments)
+    return await _answer(await start())
 
 
-async def adeny(thread_id: str, interrupt_id: str, *, by: User, reason: str = "") -> Answer:
-    decision = Decision(interrupt_id=str(interrupt_id), approved=False, reason=reason)
-    return await _answer(await start_decided(thread_id, decision, by))
+def deny(thread_id: Id, interrupt_id: Id, *, by: User, reason: str = "") -> Answer:
+    """Deny a call. The model is told the reason, and answers."""
+    return _wait(_deciding(thread_id, interrupt_id, by, approved=False, reason=reason))
 
 
-async def aget_messages(thread_id: str) -> list[ModelMessage]:
-    """Return a thread's settled messages, whoever owns it."""
-    record = await records.read(thread_id)
+async def adeny(thread_id: Id, interrupt_id: Id, *, by: User, reason: str = "") -> Answer:
+    """The async form of ``deny``."""
+    deciding = sync_to_async(_deciding)
+    start = await deciding(thread_id, interrupt_id, by, approved=False, reason=reason)
+    return await _answer(await start())
+
+
+def get_messages(thread_id: Id) -> list[ModelMessage]:
+    """Return a thread's settled messages, whoever owns it. A new thread has none."""
+    loop = blocking.callers_loop()
+    return blocking.submit(aget_messages(thread_id), loop).result()
+
+
+async def aget_messages(thread_id: Id) -> list[ModelMessage]:
+    """The async form of ``get_messages``."""
+    record = await records.read(_thread_id(thread_id))
     if record.problem:
         raise Refused("unreadable", f"The conversation cannot be read: {record.problem}.")
     return await asyncio.to_thread(deepcopy, list(record.messages))  # The record is shared.
 
 
-ask = async_to_sync(aask)
-approve = async_to_sync(aapprove)
-deny = async_to_sync(adeny)
-get_messages = async_to_sync(aget_messages)
-
-
 async def start_decided(thread_id: str, decision: Decision, by: User) -> runs.Runner:
-    identity = await in_database(_owner_of, thread_id)
+    if (identity := await in_database(_owner_of, thread_id)) is None:
+        raise ThreadNotFound(thread_id)
     approver = None if by == identity.user else by
     request = RunRequest(
         thread_id=thread_id, identity=identity, decisions=[decision], approver=approver
@@ -114,44 +170,128 @@ async def start_decided(thread_id: str, decision: Decision, by: User) -> runs.Ru
     return await runs.start(request)
 
 
-async def _start(thread_id: str, user: User, run_id: str | None, **fields: Any) -> runs.Runner:
-    if user is None:
-        identity = await in_database(_owner_of, thread_id)
-    elif await in_database(lambda: user.is_authenticated):  # ``request.user`` may be lazy.
-        identity = Identity(user=user)
-    else:
+# These two run on the caller's thread, which has its transaction and can load its lazy user.
+
+
+def _asking(thread_id: Id, prompt: str, user: User, agent: str, run_id: Id | None) -> Start:
+    _require_autocommit()
+    identity = Identity() if user is None else Identity(user=_loaded(user))
+    blank = RunRequest(thread_id=_thread_id(thread_id), identity=identity, agent=agent)
+    frame = {"prompt": _text("prompt", prompt), "runId": run_id and _id("run_id", run_id)}
+    request = protocol.decode_run(frame, blank)
+
+    async def start() -> runs.Runner:
+        owner = await in_database(_owner_of, request.thread_id) if user is None else None
+        return await runs.start(replace(request, identity=owner or identity))
+
+    return start
+
+
+def _deciding(
+    thread_id: Id,
+    interrupt_id: Id,
+    by: User,
+    *,
+    approved: bool,
+    reason: str = "",
+    arguments: Mapping[str, Any] | None = None,
+) -> Start:
+    _require_autocommit()
+    if not isinstance(arguments, Mapping | None):
+        raise TypeError(f"arguments must be a mapping, not {type(arguments).__name__}.")
+    decision = Decision(
+        interrupt_id=_id("interrupt_id", interrupt_id),
+        approved=approved,
+        reason=_text("reason", reason),
+        arguments=arguments,
+    )
+    return partial(start_decided, _thread_id(thread_id), decision, _loaded(by))
+
+
+def _in_transaction() -> bool:
+    return kit_connection().in_atomic_block
+
+
+def _require_autocommit() -> None:
+    if _in_transaction():
+        raise TransactionManagementError(
+            "A run cannot start inside a transaction: it uses other connections, which would not "
+            "see the transaction's rows and could wait for its locks. Use transaction.on_commit(), "
+            "@transaction.non_atomic_requests on a view, or conversation_kit.testing.Script in "
+            "a TestCase."
+        )
+
+
+def _loaded(user: User) -> User:
+    if not getattr(user, "is_authenticated", True):
         raise Refused("forbidden", "The user is not signed in.")
-    if run_id is not None:
-        fields["run_id"] = run_id
-    return await runs.start(RunRequest(thread_id=thread_id, identity=identity, **fields))
+    if not isinstance(user, get_user_model()) or user._state.adding:
+        raise TypeError(f"Expected a saved user, not {user!r}.")
+    # Not the lazy object itself, which would keep its request alive for as long as the run.
+    return getattr(user, "_wrapped", user)
 
 
-def _owner_of(thread_id: str) -> Identity:
+def _text(name: str, value: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
+    return mend(value)
+
+
+def _id(name: str, value: Id) -> str:
+    return _text(name, str(value) if isinstance(value, uuid.UUID) else value)
+
+
+def _thread_id(value: Id) -> str:
+    if not re.fullmatch(THREAD_ID_PATTERN, thread_id := _id("thread_id", value)):
+        raise Refused("invalid", "A thread id is 1 to 128 ASCII letters, digits, - and _.")
+    return thread_id
+
+
+def _owner_of(thread_id: str) -> Identity | None:
     threads = Thread.objects.using(kit_connection().alias).select_related("owner")
     row = threads.defer("conversation").filter(pk=thread_id).first()
-    if row and row.owner:
+    if row is None:
+        return None
+    if row.owner:
         return Identity(user=row.owner)
-    if row and row.guest:
+    if row.guest:
         network = row.runs.order_by("-pk").values_list("payer", flat=True).first()
         return Identity(guest=row.guest, network=network or "")
     return Identity()
 
 
+def _wait(start: Start) -> Answer:
+    loop = blocking.callers_loop()
+    runner = blocking.submit(start(), loop).result()
+    answer = blocking.submit(_answer(runner), loop)
+    try:
+        return answer.result()
+    except KeyboardInterrupt:  # The process may be about to end, so store what was said.
+        loop.call_soon_threadsafe(runner.halt, Run.Status.STOPPED)
+        answer.exception()
+        raise
+
+
+async def _events_of(runner: runs.Runner) -> AsyncGenerator[core.BaseEvent, None]:
+    async for events in runner.log.follow():
+        for event in events:
+            yield _events.validate_python(event)
+
+
 async def _answer(runner: runs.Runner) -> Answer:
     async for _ in runner.log.follow():
         pass
-    await asyncio.shield(runner.task)
-    *events, last = runner.log.since(0)
+    last = runner.log.since(0)[-1]
     if last["type"] == "RUN_ERROR":
-        raise RunFailed(last["code"], last["message"])
-    texts: dict[str, str] = {}
-    for event in events:
-        if event["type"] == "TEXT_MESSAGE_CONTENT":
-            texts[event["messageId"]] = texts.get(event["messageId"], "") + event["delta"]
+        failure = RunFailed(last["code"], last["message"])
+        if runner.run.error:
+            failure.add_note(runner.run.error)  # For tracebacks; ``str()`` leaves it out.
+        raise failure
     outcome = last["outcome"]
+    said = transcript.entries(runner.turn.messages())
     return Answer(
         outcome=outcome["type"],
-        output=runner.turn.output,
-        text="\n\n".join(texts.values()),
+        output=runner.turn.output if outcome["type"] == "success" else None,
+        text="\n\n".join(entry.text for entry in said if entry.kind == "assistant" and entry.text),
         interrupts=[core.Interrupt.model_validate(i) for i in outcome.get("interrupts", ())],
     )

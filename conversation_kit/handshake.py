@@ -6,6 +6,7 @@ The consumer does this itself, so that it is safe under any router, with or with
 import io
 import logging
 from collections.abc import Mapping
+from copy import copy
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
@@ -48,7 +49,7 @@ def origin_is_trusted(request: HttpRequest) -> bool:
             return True
     except (DisallowedHost, ValueError):
         pass
-    logger.warning("Refused a socket from %.200r, which is not in CSRF_TRUSTED_ORIGINS", origin)
+    logger.warning("Refused a request from %.200r, which is not in CSRF_TRUSTED_ORIGINS", origin)
     return False
 
 
@@ -63,14 +64,19 @@ def language_of(request: HttpRequest) -> str:
 
 
 def identify_socket(scope: Scope) -> Identity | None:
-    """Find out who holds a socket now. Only a freshly loaded session shows a logout."""
+    """Find out who holds a socket now."""
     vouched = scope.get("user")
     if vouched is not None and type(vouched) is not UserLazyObject and vouched.is_authenticated:
         # The host's own ASGI middleware signed them in.
         user = auth.get_user_model()._default_manager.filter(pk=vouched.pk).first()
         return Identity(user=user) if user and user.is_active else None
     request = as_request(scope)
-    session_key = request.COOKIES.get(settings.SESSION_COOKIE_NAME)
+    return identify_afresh(request, request.COOKIES.get(settings.SESSION_COOKIE_NAME))
+
+
+def identify_afresh(request: HttpRequest, session_key: str | None) -> Identity | None:
+    """Only a freshly loaded session shows a logout."""
+    request = copy(request)
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(session_key)
     return identify(request)
 

@@ -1,0 +1,128 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from django.db import connection, transaction
+from pydantic import BaseModel
+from pydantic_ai import Agent, ModelRateLimitError, RunContext
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from conversation_kit.chat import aask, approve, ask, deny, get_messages
+from conversation_kit.exceptions import RunFailed
+from conversation_kit.models import Thread
+from conversation_kit.testing import Script, call
+from tests.accounts.models import Account, ToolRun
+from tests.support.http import events_in, post, turn
+from tests.support.servers import ROOT, free_port
+from tests.support.sockets import text_of
+from tests.support.stored import words_of
+
+
+@pytest.fixture
+def customer(db):
+    """Never committed, as in a ``TestCase``."""
+    return Account.objects.create(email="uncommitted@example.com")
+
+
+def test_real_tools_run_inside_the_tests_transaction(customer, any_store):
+    calls = ["One moment.", call("whoami"), call("record", label="a"), call("record", label="b")]
+    with Script(calls, "It is you.") as script:
+        answer = ask("t", "Who am I?", user=customer)
+        assert words_of(get_messages("t")) == ["Who am I?", "One moment.", "It is you."]
+
+    assert answer.output == "It is you."
+    assert script.results == {"whoami": customer.email, "record": "recorded b"}
+    assert words_of(script.requests[0]) == ["Who am I?"]
+    assert connection.in_atomic_block and ToolRun.objects.count() == 2
+
+
+def test_approvals(customer):
+    with Script(call("refund", label="a"), "Refunded.", call("refund", label="b"), "Kept."):
+        [first] = ask("t", "Refund a", user=customer).interrupts
+        assert approve("t", first.id, by=customer).text == "Refunded."
+        [second] = ask("t", "Refund b", user=customer).interrupts
+        assert deny("t", second.id, by=customer).text == "Kept."
+
+    assert ToolRun.objects.get().label == "a"
+
+
+def test_async_tools_sub_agents_and_structured_output_need_no_provider(customer, use_agent):
+    class Total(BaseModel):
+        amount: int
+
+    nowhere = OpenAIProvider(base_url=f"http://127.0.0.1:{free_port()}", api_key="unused")
+    model = OpenAIChatModel("gpt-4o", provider=nowhere)
+    agent, researcher = Agent(model, output_type=Total), Agent(model)
+
+    @agent.tool
+    async def research(ctx: RunContext) -> str:
+        return f"{await Account.objects.acount()} {(await researcher.run('Look')).output}"
+
+    use_agent(agent)
+    with Script(call("research"), "found", call("final_result", amount=3)) as script:
+        assert ask("t", "Add it up", user=customer).output == Total(amount=3)
+
+    assert script.results["research"] == "1 found"
+
+
+def test_an_exception_is_a_providers_failure(customer):
+    with Script(ModelRateLimitError("any", "Slow down")), pytest.raises(RunFailed) as raised:
+        ask("t", "Hi", user=customer)
+
+    assert raised.value.code == "model_rate_limited"
+
+
+def test_a_script_has_to_fit_the_run(customer):
+    with pytest.raises(AssertionError, match="more replies"), Script(call("whoami")):
+        ask("t", "Hi", user=customer)
+    with pytest.raises(AssertionError, match=r"never asked for \['two'\]"), Script("one", "two"):
+        ask("t", "Hi", user=customer)
+    with pytest.raises(TypeError, match="not a text"):
+        Script({"amount": 3})
+
+
+def test_it_covers_views(customer, client):
+    client.force_login(customer)
+    with Script("Hello."):
+        events = events_in(post(client, turn("Hi")).getvalue())
+
+    assert text_of(events) == "Hello."
+
+
+def test_a_transaction_that_would_fail_in_production_still_fails(customer):
+    with Script(), transaction.atomic(), pytest.raises(transaction.TransactionManagementError):
+        ask("t", "Hi", user=customer)
+
+
+def test_without_a_script_a_test_case_is_told_about_it(customer):
+    with pytest.raises(transaction.TransactionManagementError, match="Script"):
+        ask("t", "Hi", user=customer)
+
+    assert not Thread.objects.exists()
+
+
+async def test_in_an_async_test(user, hub):
+    with pytest.raises(Exception, match="async with"), Script():
+        pass
+    async with Script(call("whoami"), "Hello.") as script:
+        await aask("t", "Hi", user=user)
+
+    assert script.results == {"whoami": user.email}
+    assert (await aask("t", "Hi")).text == "You said: Hi"
+
+
+def test_under_djangos_runner_and_its_default_database():
+    services = {"DATABASE_URL", "REDIS_URL", "CHAT_MODEL", "DJANGO_SETTINGS_MODULE"}
+    result = subprocess.run(
+        [sys.executable, "manage.py", "test", "tests.support.shop_tests"],
+        cwd=ROOT,
+        env={name: value for name, value in os.environ.items() if name not in services},
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+
+    assert result.returncode == 0, result.stderr
+    assert "Ran 9 tests" in result.stderr

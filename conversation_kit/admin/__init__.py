@@ -1,0 +1,4 @@
+from .threads import ThreadAdmin
+from .usage import UsageAdmin
+
+__all__ = ["ThreadAdmin", "UsageAdmin"]

@@ -1,0 +1,34 @@
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+
+class ReadOnlyAdmin(ModelAdmin):
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+
+    #: The only lookups that a URL may hold, besides the filters' own.
+    allowed_lookups: frozenset[str] = frozenset()
+
+    class Media:
+        css = {"all": ["conversation_kit/code.css", "conversation_kit/admin/admin.css"]}
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
+        # Django allows any local field, and ``?title__startswith=`` would spell out the words.
+        filters = self.get_list_filter(request)
+        own = lookup in self.allowed_lookups or any(
+            lookup == getattr(spec, "parameter_name", None) for spec in filters
+        )
+        return own and "\0" not in value

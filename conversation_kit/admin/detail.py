@@ -1,0 +1,216 @@
+"""One thread in the admin: its page, its downloads, stopping and approving."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
+from django.contrib.admin.utils import quote, unquote
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import get_object_or_404
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, re_path, reverse
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_POST, require_safe
+
+from conversation_kit import documents, runs, transcript, upkeep
+from conversation_kit.bulk import stored_text
+from conversation_kit.exceptions import ChatError, RunFailed, ThreadNotFound
+from conversation_kit.history import Record
+from conversation_kit.models import Approval, Thread
+from conversation_kit.transfer import exporting
+
+from . import figures, listing, reading
+from .base import ReadOnlyAdmin
+from .deciding import DecisionForm
+
+PERMISSIONS = ["view", "read", "stop", "approve", "delete"]
+
+
+class ThreadPages(ReadOnlyAdmin):
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Whoever may do anything with threads has to be able to find them."""
+        return any(self._may(request, action) for action in PERMISSIONS)
+
+    def has_read_permission(self, request: HttpRequest) -> bool:
+        return self._may(request, "read")
+
+    def has_stop_permission(self, request: HttpRequest) -> bool:
+        return self._may(request, "stop")
+
+    def has_approve_permission(self, request: HttpRequest) -> bool:
+        # A call's arguments are words, and nobody should approve what they cannot see.
+        return self._may(request, "approve") and self.has_read_permission(request)
+
+    @admin.display(description=_("owner"), ordering="owner")
+    def held_by(self, thread: Thread) -> Any:
+        return thread.owner or (gettext("Guest") if thread.guest else None)
+
+    @admin.display(description=_("state"))
+    def state(self, thread: Any) -> str:
+        if not (state := thread.current_state):
+            return ""
+        return format_html(
+            '<span class="ck-tag ck-{}">{}</span>', state, listing.State(state).label
+        )
+
+    @admin.display(description=_("tokens"), ordering="token_total")
+    def tokens(self, thread: Any) -> str | None:
+        return None if thread.token_total is None else figures.number(thread.token_total)
+
+    @admin.display(description=_("cost"), ordering="cost_total")
+    def cost(self, thread: Any) -> str | None:
+        if thread.token_total is None:
+            return None
+        return figures.dollars(thread.cost_total, thread.unpriced)
+
+    def get_urls(self) -> list[URLPattern]:
+        def route(view: Callable[..., HttpResponse], name: str) -> dict[str, Any]:
+            name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
+            return {"view": self.admin_site.admin_view(view), "name": name}
+
+        download = r"^(?P<object_id>.+)/download\.(?P<extension>json|md|txt)$"
+        decide = "<path:object_id>/approvals/<uuid:key>/"
+        return [
+            re_path(download, **route(require_safe(self.download_view), "download")),
+            path("<path:object_id>/stop/", **route(require_POST(self.stop_view), "stop")),
+            path(decide, **route(require_POST(self.decide_view), "decide")),
+            *super().get_urls(),
+        ]
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        if request.method == "POST" or not self.has_view_permission(request):
+            raise PermissionDenied
+        thread = self.get_object(request, unquote(object_id))
+        if thread and upkeep.dead_runs().filter(thread=thread).exists():
+            upkeep.settle_dead_run(thread.pk)
+            thread = self.get_object(request, thread.pk)
+        if thread is None:
+            return self._gone(request)
+        return self._page(request, thread, extra_context)
+
+    def download_view(self, request: HttpRequest, object_id: str, extension: str) -> HttpResponse:
+        thread = self._thread(request, object_id, self.has_read_permission)
+        content: str | bytes
+        if extension == "json":
+            content = b"".join(exporting.lines(Thread.objects.filter(pk=thread.pk)))
+        elif extension == "txt":
+            content = stored_text(thread.pk) or ""
+        elif (record := Record.parse(stored_text(thread.pk))).problem:
+            message = gettext("The conversation cannot be read: %(cause)s.")
+            return self._back(request, thread, message % {"cause": record.problem}, messages.ERROR)
+        else:
+            content = documents.as_markdown(thread, transcript.entries(record.messages, staff=True))
+        return documents.as_download(content, thread.pk, extension)
+
+    def stop_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        thread = self._thread(request, object_id, self.has_stop_permission)
+        if self.stop(request, thread):
+            return self._back(request, thread, gettext("The run was asked to stop."))
+        return self._back(request, thread, gettext("The run had already ended."), messages.INFO)
+
+    def stop(self, request: HttpRequest, thread: Thread) -> bool:
+        if stopping := runs.request_stop(thread.pk):
+            self.log_change(request, thread, "Stopped a run.")
+        return stopping
+
+    def decide_view(self, request: HttpRequest, object_id: str, key: uuid.UUID) -> HttpResponse:
+        thread = self._thread(request, object_id, self.has_approve_permission)
+        form = DecisionForm(get_object_or_404(thread.approvals, key=key), request.POST)
+        if not form.is_valid():
+            return self._page(request, thread, refused_form=form)
+        approved = form.cleaned_data["decision"] == "approve"
+        try:
+            form.submit(request)
+        except ThreadNotFound:
+            return self._gone(request)
+        except RunFailed as error:  # The decision itself stands.
+            self.message_user(request, error.message, messages.WARNING)
+        except ChatError as error:
+            message = gettext("Nothing was decided. %(cause)s") % {"cause": error.message}
+            return self._back(request, thread, message, messages.ERROR)
+        self.log_change(request, thread, f"{'Approved' if approved else 'Denied'} call {key}.")
+        done = gettext("The call was approved.") if approved else gettext("The call was denied.")
+        return self._back(request, thread, done)
+
+    def _page(
+        self,
+        request: HttpRequest,
+        thread: Thread,
+        extra_context: Any = None,
+        refused_form: DecisionForm | None = None,
+    ) -> HttpResponse:
+        rows = thread.runs.defer("prompt", "checkpoint").order_by("-pk")
+        shown_runs = [reading.ShownRun(run) for run in rows]
+        context = {
+            **self.admin_site.each_context(request),
+            "title": gettext("View thread"),
+            "opts": self.opts,
+            "original": thread,
+            "change": True,
+            "media": self.media,
+            "preserved_filters": self.get_preserved_filters(request),
+            "has_view_permission": True,
+            "may_read": self.has_read_permission(request),
+            "may_stop": self.has_stop_permission(request) and any(run.live for run in rows),
+            "may_approve": self.has_approve_permission(request),
+            "may_delete": self.has_delete_permission(request, thread),
+            "summary": {
+                name: getattr(self, name)(thread) for name in ["held_by", "state", "tokens", "cost"]
+            },
+            "runs": reading.paged(request, "runs", shown_runs, reading.RUNS_PER_PAGE),
+        }
+        if context["may_read"]:
+            context |= reading.Reader(thread, shown_runs).context(request)
+            context |= self._approvals(thread, refused_form) | {"subtitle": thread.title}
+        request.current_app = self.admin_site.name
+        template = self.change_form_template or "admin/conversation_kit/thread/detail.html"
+        return TemplateResponse(request, template, context | (extra_context or {}))
+
+    def _approvals(self, thread: Thread, refused_form: DecisionForm | None) -> dict[str, Any]:
+        waiting = listing.open_approvals().filter(thread=thread).order_by("pk")
+        forms = {approval.pk: DecisionForm(approval) for approval in waiting}
+        if refused_form:
+            forms[refused_form.approval.pk] = refused_form
+        decided = thread.approvals.filter(kind=Approval.Kind.APPROVAL).exclude(decided_at=None)
+        return {
+            "forms": forms.values(),
+            "decided": decided.select_related("decided_by").order_by("-pk"),
+        }
+
+    def _may(self, request: HttpRequest, action: str) -> bool:
+        return request.user.has_perm(f"conversation_kit.{action}_thread")
+
+    def _thread(
+        self, request: HttpRequest, object_id: str, permitted: Callable[[HttpRequest], bool]
+    ) -> Thread:
+        if not permitted(request):
+            raise PermissionDenied
+        thread: Thread | None = self.get_object(request, unquote(object_id))
+        if thread is None:
+            raise Http404
+        return thread
+
+    def _back(
+        self, request: HttpRequest, thread: Thread, message: str, level: int = messages.SUCCESS
+    ) -> HttpResponse:
+        self.message_user(request, message, level)
+        return self._redirect(request, "change", quote(thread.pk))
+
+    def _gone(self, request: HttpRequest) -> HttpResponse:
+        message = gettext("That thread does not exist. Perhaps it was deleted?")
+        self.message_user(request, message, messages.WARNING)
+        return self._redirect(request, "changelist")
+
+    def _redirect(self, request: HttpRequest, view: str, *args: str) -> HttpResponse:
+        name = f"admin:{self.opts.app_label}_{self.opts.model_name}_{view}"
+        url = reverse(name, args=args, current_app=self.admin_site.name)
+        filters = self.get_preserved_filters(request)
+        url = add_preserved_filters({"preserved_filters": filters, "opts": self.opts}, url)
+        return HttpResponseRedirect(url)

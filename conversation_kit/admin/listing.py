@@ -1,0 +1,115 @@
+"""The thread list's figures and filters. None of them reads a conversation."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import (
+    Aggregate,
+    Case,
+    Exists,
+    OuterRef,
+    QuerySet,
+    Subquery,
+    TextChoices,
+    Value,
+    When,
+)
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from conversation_kit.conf import conf
+from conversation_kit.models import Approval, Feedback, Run, Thread, lease_lapsed
+from conversation_kit.text import for_column
+
+from . import figures
+
+Threads = QuerySet[Thread]
+
+
+class State(TextChoices):
+    RUNNING = "running", _("Running")
+    WAITING = "waiting", _("Waiting for approval")
+    FAILED = "failed", _("Failed")
+
+
+def open_approvals() -> QuerySet[Approval]:
+    return Approval.objects.filter(
+        pending=True, kind=Approval.Kind.APPROVAL, decision=Approval.Decision.OPEN
+    )
+
+
+def evidence_of(state: str) -> QuerySet[Any]:
+    """Return the runs or approvals that put their thread in a state."""
+    if state == State.WAITING:
+        return open_approvals()
+    live = Run.objects.filter(live=True)
+    if state == State.RUNNING:
+        return live.exclude(lease_lapsed())
+    later = Run.objects.filter(thread=OuterRef("thread"), pk__gt=OuterRef("pk"))
+    failed = Run.objects.filter(status__in=[Run.Status.FAILED, Run.Status.INTERRUPTED])
+    return failed.filter(~Exists(later)) | live.filter(lease_lapsed())
+
+
+def summarized(threads: Threads) -> Threads:
+    """Add each thread's state and sums, as subqueries so that only the page's rows pay."""
+    runs = Run.objects.filter(thread=OuterRef("pk")).values("thread")
+
+    def total(aggregate: Aggregate) -> Subquery:
+        return Subquery(runs.annotate(total=aggregate).values("total"))
+
+    states = [
+        When(Exists(evidence_of(state).filter(thread=OuterRef("pk"))), then=Value(state))
+        for state in State.values
+    ]
+    return threads.annotate(
+        current_state=Case(*states, default=Value("")),
+        token_total=total(figures.TOKENS),
+        cost_total=total(figures.COST),
+        unpriced=total(figures.UNPRICED),
+    )
+
+
+class StateFilter(admin.SimpleListFilter):
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        running, waiting, failed = State.choices
+        return [running, waiting, ("staff", _("Waiting for staff")), failed]
+
+    def queryset(self, request: HttpRequest, queryset: Threads) -> Threads:
+        state = self.value()
+        if state == "staff":
+            rows = open_approvals().filter(owner_may_approve=False)
+        elif state in State.values:
+            rows = evidence_of(state)
+        else:
+            return queryset
+        return queryset.filter(pk__in=rows.values("thread"))
+
+
+class AgentFilter(admin.SimpleListFilter):
+    title = _("agent")
+    parameter_name = "agent"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        # From the settings, because asking the table means reading all of it.
+        return [(alias, alias) for alias in conf.AGENTS]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        alias = self.value()
+        return queryset.filter(agent=for_column(alias)) if alias else queryset
+
+
+class FeedbackFilter(admin.SimpleListFilter):
+    title = _("feedback")
+    parameter_name = "rating"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(rating.value, rating.label.capitalize()) for rating in Feedback.Rating]
+
+    def queryset(self, request: HttpRequest, queryset: Threads) -> Threads:
+        if self.value() not in Feedback.Rating.values:
+            return queryset
+        rated = Feedback.objects.filter(rating=self.value())
+        return queryset.filter(pk__in=rated.values("thread"))

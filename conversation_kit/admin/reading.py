@@ -1,0 +1,166 @@
+"""What a thread's page shows: the transcript, with runs, feedback and replaced turns in place."""
+
+import base64
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest
+from django.urls import NoReverseMatch
+from django.utils.safestring import SafeString
+
+from conversation_kit import agui, documents, markdown, transcript
+from conversation_kit.bulk import stored_text
+from conversation_kit.history import Record
+from conversation_kit.models import ArchivedTurn, Feedback, Run, Thread
+from conversation_kit.runs.journal import Checkpoint
+from conversation_kit.text import for_column
+from conversation_kit.transcript import Entry
+
+from . import figures
+
+ENTRIES_PER_PAGE = 50
+RUNS_PER_PAGE = 20
+#: Longer texts are cut on the page, and whole in the downloads.
+MAX_CHARACTERS = 100_000
+MAX_RAW_CHARACTERS = 20_000
+PICTURES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+
+
+@dataclass(frozen=True, slots=True)
+class ShownFile:
+    label: str
+    url: str = ""
+    is_picture: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ShownRun:
+    run: Run
+
+    @property
+    def tokens(self) -> str:
+        return f"{figures.number(self.run.input_tokens)} + {figures.number(self.run.output_tokens)}"
+
+    @property
+    def cost(self) -> str:
+        return figures.dollars(self.run.cost, self.run.cost is None)
+
+    @property
+    def seconds(self) -> float | None:
+        start, end = self.run.started_at, self.run.finished_at
+        return (end - start).total_seconds() if end else None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ShownEntry:
+    entry: Entry
+    speaker: str
+    text: str
+    is_cut: bool
+    remarks: Sequence[str]
+    files: Sequence[ShownFile]
+    feedback: Feedback | None
+
+    @property
+    def html(self) -> SafeString | None:
+        is_markdown = self.entry.kind in {"assistant", "reasoning"}
+        return markdown.render(self.text) if is_markdown else None
+
+
+class Reader:
+    """The words of one thread. Only for staff who may read them."""
+
+    def __init__(self, thread: Thread, runs: Sequence[ShownRun]) -> None:
+        self.thread = thread
+        self.record = Record.parse(stored_text(thread.pk))
+        self.runs = {str(shown.run.key): shown for shown in runs}
+        self.feedback = {feedback.message_id: feedback for feedback in thread.feedback.all()}
+
+    def context(self, request: HttpRequest) -> dict[str, Any]:
+        pages = paged(request, "page", list(self._timeline()), ENTRIES_PER_PAGE, from_end=True)
+        raw = self.record.text or ""
+        return {
+            "pages": pages,
+            "items": [self._item(item) for item in pages["page"]],
+            "unsettled": [] if pages["page"].has_next() else self._unsettled(),
+            "problem": self.record.problem,
+            "raw": for_column(raw[:MAX_RAW_CHARACTERS]),
+            "raw_is_cut": len(raw) > MAX_RAW_CHARACTERS,
+        }
+
+    def _timeline(self) -> Iterator[Entry | ArchivedTurn | ShownRun]:
+        messages = self.record.messages
+        last_messages = {message.run_id: index for index, message in enumerate(messages)}
+        turns = self.thread.archived_turns.defer("messages").order_by("position", "pk")
+        ends = sorted((at, key) for key, at in last_messages.items() if key in self.runs)
+        placed: Iterator[tuple[int, Any]] = heapq.merge(  # Stable, so ties keep this order.
+            ((turn.position, turn) for turn in turns),
+            ((entry.position[0], entry) for entry in transcript.entries(messages, staff=True)),
+            ((index, self.runs[key]) for index, key in ends),
+            key=lambda pair: pair[0],
+        )
+        return (item for _, item in placed)
+
+    def _item(self, item: Entry | ArchivedTurn | ShownRun) -> dict[str, Any]:
+        if isinstance(item, Entry):
+            return {"shown": self._shown(item, stored=True)}
+        if isinstance(item, ShownRun):
+            return {"run": item}
+        entries = transcript.entries(Record.parse(item.messages).messages, staff=True)
+        return {"turn": item, "entries": [self._shown(entry) for entry in entries]}
+
+    def _unsettled(self) -> list[ShownEntry]:
+        """Return the live run's question, and its answer as of the last checkpoint."""
+        run = self.thread.runs.filter(live=True).first()
+        if run is None:
+            return []
+        asked = transcript.entries(Record.parse(run.prompt).messages, staff=True)
+        so_far = transcript.entries(Checkpoint.load(run.checkpoint).messages, staff=True)
+        answer = [entry for entry in so_far if entry.kind not in {"user", "system"}]
+        return [self._shown(entry) for entry in [*asked, *answer]]
+
+    def _shown(self, entry: Entry, *, stored: bool = False) -> ShownEntry:
+        text = documents.readable(entry)
+        return ShownEntry(
+            entry=entry,
+            speaker=str(documents.SPEAKERS[entry.kind]),
+            text=text[:MAX_CHARACTERS],
+            is_cut=len(text) > MAX_CHARACTERS,
+            remarks=documents.remarks(entry),
+            files=[self._file(entry, number, stored) for number in range(len(entry.files))],
+            feedback=self.feedback.get(entry.id),
+        )
+
+    def _file(self, entry: Entry, number: int, stored: bool) -> ShownFile:
+        file = entry.files[number]
+        label, is_picture = file.name or file.url or file.media_type, file.media_type in PICTURES
+        if file.url:  # On another site: offered, and never fetched unasked.
+            is_web = file.url.lower().startswith(("http://", "https://"))
+            return ShownFile(label, file.url if is_web else "")
+        try:
+            if stored or file.attachment_id:
+                return ShownFile(label, agui.file_url(entry, number, self.thread.pk), is_picture)
+        except NoReverseMatch:  # The site has not included the kit's URLs.
+            pass
+        if is_picture and file.data:
+            data = base64.b64encode(file.data).decode()
+            return ShownFile(label, f"data:{file.media_type};base64,{data}", is_picture)
+        return ShownFile(label)
+
+
+def paged(
+    request: HttpRequest, name: str, items: Sequence[Any], size: int, *, from_end: bool = False
+) -> dict[str, Any]:
+    """Return the page that the query parameter ``name`` asks for, and links to the others."""
+    paginator = Paginator(items, size, orphans=size // 2)
+    page = paginator.get_page(request.GET.get(name, paginator.num_pages if from_end else 1))
+    links = []
+    for number in paginator.get_elided_page_range(page.number):
+        query = request.GET.copy()
+        query[name] = str(number)
+        is_link = isinstance(number, int) and number != page.number
+        links.append((number, f"?{query.urlencode()}#{name}" if is_link else ""))
+    return {"page": page, "links": links}

@@ -1,0 +1,110 @@
+"""The thread list, and who may do what. ``detail`` has one thread's pages."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db import connections, transaction
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext_lazy as _
+
+from conversation_kit.erasure import delete_in_batches
+from conversation_kit.models import Run, Thread
+from conversation_kit.text import for_column
+from conversation_kit.transactions import write_transaction
+
+from . import figures, listing, removal, search
+from .detail import ThreadPages
+from .listing import Threads
+
+
+@admin.register(Thread)
+class ThreadAdmin(ThreadPages):
+    actions = ["stop_runs"]
+    allowed_lookups = frozenset(
+        {"owner", "updated_at__gte", "updated_at__lt", "created_at__gte", "created_at__lt"}
+    )
+    list_display = ["held_by", "agent", "state", "message_count", "tokens", "cost", "updated_at"]
+    list_filter = [listing.StateFilter, listing.AgentFilter, "updated_at", listing.FeedbackFilter]
+    list_per_page = 50
+    list_select_related = ["owner"]
+    ordering = ["-updated_at", "-id"]
+    search_fields = ["id"]  # Shows the search box. ``get_search_results`` does the work.
+
+    def get_urls(self) -> list[URLPattern]:
+        urls = super().get_urls()
+        # Runs and stores use their own connections, which would wait for the request's locks.
+        for url in urls:
+            for alias in connections:
+                transaction.non_atomic_requests(alias)(url.callback)
+        return urls
+
+    def get_queryset(self, request: HttpRequest) -> Threads:
+        return listing.summarized(super().get_queryset(request).defer("conversation"))
+
+    def get_object(
+        self, request: HttpRequest, object_id: str, from_field: str | None = None
+    ) -> Thread | None:
+        return super().get_object(request, for_column(object_id), from_field)
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return ["name" if self.has_read_permission(request) else "id", *self.list_display]
+
+    def get_list_filter(self, request: HttpRequest) -> Any:
+        scope = [search.ScopeFilter] if self.has_read_permission(request) else []
+        return [*self.list_filter, *scope]
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        changelist = super().get_changelist_instance(request)
+        changelist.search_help_text = (
+            gettext("By id, owner, title, feedback, or words in the conversation.")
+            if self.has_read_permission(request)
+            else gettext("By id or owner.")
+        )
+        return changelist
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: Threads, search_term: str
+    ) -> tuple[Threads, bool]:
+        terms, may_read = search.terms_of(search_term), self.has_read_permission(request)
+        if len(terms) > search.MAX_TERMS:
+            message = gettext("Search for at most %d terms. Quote a phrase to make it one.")
+            self.message_user(request, message % search.MAX_TERMS, messages.ERROR)
+            return queryset.none(), False
+        if not (terms and may_read) or request.GET.get(search.ScopeFilter.parameter_name):
+            return search.by_labels(queryset, terms, may_read=may_read).threads, False
+        found = search.by_words(queryset, terms)
+        if not found.complete and request.method == "GET":
+            message = gettext(
+                "Only the %s most recent conversations that might match were searched. "
+                "Use a filter or more words to reach older ones."
+            )
+            self.message_user(request, message % figures.number(search.MAX_OPENED), "warning")
+        return found.threads, False
+
+    @admin.display(description=_("title"), ordering="title")
+    def name(self, thread: Thread) -> str:
+        return format_html("<bdi>{}</bdi>", thread.title or thread.pk)
+
+    @admin.action(description=_("Stop the runs of selected threads"), permissions=["stop"])
+    def stop_runs(self, request: HttpRequest, queryset: Threads) -> None:
+        live = Run.objects.filter(live=True).values("thread")
+        count = sum(self.stop(request, thread) for thread in queryset.filter(pk__in=live))
+        message = ngettext("Asked %d run to stop.", "Asked %d runs to stop.", count)
+        self.message_user(request, message % count)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        return removal.preview(objs, request, self.admin_site)
+
+    def delete_view(
+        self, request: HttpRequest, object_id: str, extra_context: Any = None
+    ) -> HttpResponse:
+        if request.method != "POST":
+            return super().delete_view(request, object_id, extra_context)
+        with write_transaction():  # Django's own reads first, and on SQLite could then not wait.
+            return super().delete_view(request, object_id, extra_context)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Threads) -> None:
+        sum(delete_in_batches(Thread.objects.filter(pk__in=[thread.pk for thread in queryset])))

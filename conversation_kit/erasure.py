@@ -1,0 +1,52 @@
+"""Removing people's words and files."""
+
+from collections.abc import Iterator
+
+from django.db.models import QuerySet
+
+from .bulk import BATCH_SIZE, batches
+from .deletion import erase_from_store
+from .identity import User
+from .models import Attachment, Thread, Tombstone
+from .transactions import kit_connection, write_transaction
+
+__all__ = ["erase"]
+
+
+def erase(user: User) -> int:
+    """Delete a user's threads and uploads, keep the account, and return how many threads went.
+
+    If a custom store fails to delete, its exception is raised. Calling again finishes the job.
+    """
+    if user.pk is None:  # As a filter, None would match every guest's threads.
+        raise ValueError("Only a saved user can be erased.")
+    count = sum(delete_in_batches(Thread.objects.filter(owner=user.pk)))
+    with write_transaction():
+        Attachment.objects.filter(owner=user.pk).delete()
+    kit_connection().on_commit(finish_erasing)
+    return count
+
+
+def delete_in_batches(threads: QuerySet[Thread], size: int = BATCH_SIZE) -> Iterator[int]:
+    """Delete without loading any text, a transaction a batch. Yields each batch's count."""
+    threads = threads.using(kit_connection().alias).only("pk")
+    for batch in batches(threads, size):
+        ids = [thread.pk for thread in batch]
+        with write_transaction():
+            # Lock first and filter again: a thread may have been used since it was picked.
+            list(Thread.objects.filter(pk__in=ids).select_for_update().values_list("pk"))
+            _, deleted = threads.filter(pk__in=ids).delete()
+        yield deleted.get(Thread._meta.label, 0)
+
+
+def finish_erasing() -> int:
+    """Retry what a custom store failed to delete earlier."""
+    count = 0
+    for batch in batches(Tombstone.objects.using(kit_connection().alias).exclude(unerased_id="")):
+        for tombstone in batch:
+            if Thread.objects.filter(pk=tombstone.unerased_id).exists():  # The id is in use again.
+                Tombstone.objects.filter(pk=tombstone.pk).update(unerased_id="")
+            else:
+                erase_from_store(tombstone.unerased_id)
+                count += 1
+    return count

@@ -1,0 +1,1 @@
+"""Threads in files: ``schema`` is the format, ``exporting`` writes it, ``importing`` reads it."""

@@ -1,0 +1,91 @@
+"""Writing threads as JSON Lines, one whole thread at a time."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from django.db.models import Model, Prefetch, QuerySet
+
+from conversation_kit.bulk import batches, stored_text
+from conversation_kit.history import Record
+from conversation_kit.identity import User
+from conversation_kit.models import Approval, ArchivedTurn, Attachment, Run, Thread
+
+from . import schema
+
+logger = logging.getLogger("conversation_kit")
+
+R = TypeVar("R", bound=schema.Row)
+
+
+def lines(threads: QuerySet[Thread]) -> Iterator[bytes]:
+    for batch in batches(_with_rows(threads)):
+        for thread in batch:
+            if record := _record(thread):
+                yield record.model_dump_json().encode() + b"\n"
+
+
+def _with_rows(threads: QuerySet[Thread]) -> QuerySet[Thread]:
+    """Fetch the small rows for a batch at once. Texts and files wait for their thread's turn."""
+    approvals = Approval.objects.select_related("decided_by").order_by("pk")
+    return (
+        threads.defer("conversation")
+        .select_related("owner")
+        .prefetch_related(
+            Prefetch("runs", Run.objects.select_related("owner").order_by("pk")),
+            Prefetch("runs__approvals", approvals),
+            Prefetch("archived_turns", ArchivedTurn.objects.defer("messages").order_by("pk")),
+            "feedback",
+            "attachments",
+        )
+    )
+
+
+def _record(thread: Thread) -> schema.ThreadRecord | None:
+    text = stored_text(thread.pk)
+    same = Thread.objects.filter(pk=thread.pk)
+    # A run has settled since the rows were fetched, and they no longer describe the text.
+    if not same.filter(updated_at=thread.updated_at).exists():
+        return _record(again) if (again := _with_rows(same).first()) else None
+    feedback = sorted(thread.feedback.all(), key=lambda row: row.pk)
+    attachments = sorted(thread.attachments.all(), key=lambda row: row.pk)
+    return _copy(
+        thread,
+        schema.ThreadRecord,
+        **schema.STAMP,
+        owner=_username(thread.owner),
+        conversation=text,
+        unreadable=bool(Record.parse(text).problem),
+        runs=[_run(run) for run in thread.runs.all()],
+        archived_turns=[_copy(t, schema.ArchivedTurnRecord) for t in thread.archived_turns.all()],
+        feedback=[_copy(row, schema.FeedbackRecord) for row in feedback],
+        attachments=[_copy(row, schema.AttachmentRecord, data=_read(row)) for row in attachments],
+    )
+
+
+def _run(run: Run) -> schema.RunRecord:
+    approvals = [
+        _copy(approval, schema.ApprovalRecord, decided_by=_username(approval.decided_by))
+        for approval in run.approvals.all()
+    ]
+    return _copy(run, schema.RunRecord, owner=_username(run.owner), approvals=approvals)
+
+
+def _copy(row: Model, kind: type[R], /, **given: Any) -> R:
+    copied = {name: getattr(row, name) for name in kind.model_fields if name not in given}
+    return kind(**copied, **given)
+
+
+def _username(user: User) -> str | None:
+    return None if user is None else str(user.get_username())
+
+
+def _read(attachment: Attachment) -> bytes | None:
+    try:
+        with attachment.file.open("rb") as file:
+            data: bytes = file.read()
+    except FileNotFoundError:
+        logger.warning("Attachment %s is missing from its storage", attachment.pk)
+        return None
+    attachment.size = len(data)
+    return data

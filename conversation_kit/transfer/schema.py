@@ -1,0 +1,161 @@
+"""Version 1 of the export format. Each line of a file is one ``ThreadRecord``."""
+
+import uuid
+from collections.abc import Hashable, Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from django.conf import settings
+from django.utils import timezone
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+
+from conversation_kit.models import Approval, ArchivedTurn, Feedback, Run
+
+
+def _for_this_site(moment: datetime) -> datetime:
+    moment = _in_utc(moment)
+    return moment if settings.USE_TZ else timezone.make_naive(moment)
+
+
+def _in_utc(moment: datetime) -> datetime:
+    return (moment if moment.tzinfo else timezone.make_aware(moment)).astimezone(UTC)
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    return text
+
+
+def column(length: int | None = None, *, at_least: int = 0) -> Any:
+    return Field(min_length=at_least, max_length=length)
+
+
+Moment = Annotated[datetime, AfterValidator(_for_this_site), PlainSerializer(_in_utc)]
+Text = Annotated[str, AfterValidator(_without_nul)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+BigCount = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Row(BaseModel):
+    """Fields have their model's names. Users are given by username, which moves between sites."""
+
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+    def columns(self, *left_out: str) -> dict[str, Any]:
+        return {name: value for name, value in self if name not in left_out}
+
+
+class ApprovalRecord(Row):
+    key: uuid.UUID
+    kind: Approval.Kind
+    tool_call_id: Text
+    tool_name: Text
+    arguments: Text
+    metadata: Text
+    owner_may_approve: bool
+    pending: bool
+    decision: Approval.Decision
+    edited_arguments: Text
+    reply: Text
+    decided_by: Text | None
+    decided_at: Moment | None
+
+
+class RunRecord(Row):
+    key: uuid.UUID
+    client_id: Text = column(128)
+    owner: Text | None
+    payer: Text = column(64)
+    agent: Text = column(100)
+    status: Run.Status
+    stop_requested: bool
+    replaces: Text = column(128)
+    model: Text = column(200)
+    input_tokens: BigCount
+    output_tokens: BigCount
+    cost: Decimal | None = Field(ge=0, max_digits=18, decimal_places=8)
+    started_at: Moment
+    finished_at: Moment | None
+    error_code: Text = column(32)
+    error: Text
+    prompt: Text
+    checkpoint: Text
+    approvals: list[ApprovalRecord]
+
+
+class ArchivedTurnRecord(Row):
+    reason: ArchivedTurn.Reason
+    position: Count
+    created_at: Moment
+    messages: Text
+
+
+class FeedbackRecord(Row):
+    message_id: Text = column(128)
+    rating: Feedback.Rating
+    comment: Text
+    created_at: Moment
+
+
+class AttachmentRecord(Row):
+    id: uuid.UUID
+    payer: Text = column(64)
+    name: Text = column(255)
+    media_type: Text = column(100)
+    size: BigCount
+    created_at: Moment
+    #: ``None`` if the file was already missing from its storage.
+    data: bytes | None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.data is not None and len(self.data) != self.size:
+            raise ValueError(f"has {len(self.data)} bytes, not {self.size}")
+        return self
+
+
+class ThreadRecord(Row):
+    format: Literal["conversation_kit.thread"]
+    version: Literal[1]
+    id: Text = column(128, at_least=1)
+    owner: Text | None
+    guest: Text = column(64)
+    agent: Text = column(100)
+    title: Text = column(200)
+    message_count: Count | None
+    created_at: Moment
+    updated_at: Moment
+    #: The store's text as one string, so that it comes back exactly.
+    conversation: str | None
+    #: Whether that text was already unreadable, as against damaged since.
+    unreadable: bool
+    runs: list[RunRecord]
+    archived_turns: list[ArchivedTurnRecord]
+    feedback: list[FeedbackRecord]
+    attachments: list[AttachmentRecord]
+
+    @model_validator(mode="after")
+    def _has_no_repeats(self) -> Self:
+        _once("run id", (run.client_id for run in self.runs))
+        _once("live run", (run.status for run in self.runs if run.status == Run.Status.RUNNING))
+        _once("rated message", (feedback.message_id for feedback in self.feedback))
+        _once("attachment", (attachment.id for attachment in self.attachments))
+        return self
+
+
+def _once(what: str, values: Iterable[Hashable]) -> None:
+    found = list(values)
+    if len(set(found)) < len(found):
+        raise ValueError(f"repeats a {what}")
+
+
+STAMP: dict[str, Any] = {"format": "conversation_kit.thread", "version": 1}

@@ -1,0 +1,43 @@
+"""Tidying what no chat will come back for."""
+
+from datetime import timedelta
+
+from asgiref.sync import async_to_sync
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from . import runs
+from .conf import conf
+from .models import Attachment, Run, Thread, Tombstone, lease_lapsed
+from .runs.settle import recover
+
+#: How long an upload waits for a prompt to use it.
+UPLOAD_LIFETIME = timedelta(days=1)
+
+
+def idle_threads(age: timedelta) -> QuerySet[Thread]:
+    cutoff = timezone.now() - age
+    # A thread's own time moves only when a run settles.
+    used = Run.objects.filter(thread=OuterRef("pk"), live=True, started_at__gte=cutoff)
+    return Thread.objects.filter(~Exists(used), updated_at__lt=cutoff)
+
+
+def unused_uploads() -> QuerySet[Attachment]:
+    return Attachment.objects.filter(thread=None, created_at__lt=timezone.now() - UPLOAD_LIFETIME)
+
+
+def expired_tombstones() -> QuerySet[Tombstone]:
+    cutoff = timezone.now() - timedelta(seconds=conf.DELETED_ID_SECONDS)
+    return Tombstone.objects.filter(deleted_at__lt=cutoff, unerased_id="")
+
+
+def dead_runs() -> QuerySet[Run]:
+    return Run.objects.filter(lease_lapsed(), live=True)
+
+
+@async_to_sync
+async def settle_dead_run(thread_id: str) -> bool:
+    hub = runs.get_hub()
+    settled = await recover(thread_id, hub.id, sparing=hub.audience.local)
+    runs.nudge(thread_id)
+    return settled

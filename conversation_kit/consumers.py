@@ -15,7 +15,7 @@ from django.urls import set_script_prefix
 from django.utils import translation
 from django.utils.translation import gettext
 
-from . import agui, handshake, protocol, runs
+from . import agui, blocking, handshake, protocol, runs
 from .agui import Event
 from .conf import conf
 from .exceptions import Refused, ThreadNotFound, unavailable
@@ -93,6 +93,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         raise StopConsumer
 
     async def connect(self) -> None:
+        blocking.use_this_loop()
         request = handshake.as_request(self.scope)
         if not handshake.origin_is_trusted(request):
             await self.close()
@@ -172,9 +173,10 @@ class ChatConsumer(AsyncWebsocketConsumer):
         self._writer.add_done_callback(stopped)
 
     async def _write(self) -> None:
+        expiry = asyncio.timeout(_seconds_until(self.identity.expires_at))
         try:
             with runs.get_hub().audience.watch(self.thread_id, self.identity) as watcher:
-                async with asyncio.timeout(_seconds_until(self.identity.expires_at)) as expiry:
+                async with expiry:
                     async for update in watcher.updates():
                         if self._needs_recheck(update) and not await self._still_signed_in():
                             return

@@ -1,3 +1,49 @@
-from django.urls import URLPattern
+from urllib.parse import quote, unquote
 
-urlpatterns: list[URLPattern] = []
+from django.urls import path, register_converter
+
+from conversation_kit.models import THREAD_ID_PATTERN
+
+from . import files, threads, views
+
+
+class ThreadId:
+    regex = THREAD_ID_PATTERN
+
+    def to_python(self, value: str) -> str:
+        return value
+
+    def to_url(self, value: str) -> str:
+        return value
+
+
+class MessageId:
+    """Percent-encoded with ``~`` for ``%``: an id may be ``..``, and proxies decode ``%2F``."""
+
+    regex = "[A-Za-z0-9_~-]+"
+
+    def to_python(self, value: str) -> str:
+        return unquote(value.replace("~", "%"))
+
+    def to_url(self, value: str) -> str:
+        return quote(value, safe="").replace("~", "%7E").replace(".", "%2E").replace("%", "~")
+
+
+register_converter(ThreadId, "conversation_kit_thread")
+register_converter(MessageId, "conversation_kit_message")
+
+THREAD = "threads/<conversation_kit_thread:thread_id>/"
+MESSAGE = f"{THREAD}messages/<conversation_kit_message:message_id>/"
+
+urlpatterns = [
+    path("", views.chat, name="chat"),
+    path("session/", views.session, name="session"),
+    path("threads/", threads.thread_list, name="threads"),
+    path(THREAD, threads.thread, name="thread"),
+    path(f"{THREAD}messages/", threads.message_list, name="messages"),
+    path(f"{MESSAGE}feedback/", threads.feedback, name="feedback"),
+    path(f"{MESSAGE}text/", files.message_text, name="text"),
+    path(f"{MESSAGE}files/<int:number>/", files.message_file, name="file"),
+    path("attachments/", files.upload, name="attachments"),
+    path("attachments/<uuid:attachment_id>/", files.attachment, name="attachment"),
+]

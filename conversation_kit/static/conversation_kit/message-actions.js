@@ -1,0 +1,31 @@
+// The buttons under a message that start no run: copy, edit and rate.
+
+import { Message } from "./message.js";
+
+const CONFIRMATION_MS = 1500;
+
+export function addMessageActions({ view, api, composer }, currentThreadId) {
+  async function copy(button, text) {
+    await navigator.clipboard.writeText(text);
+    view.announce(view.word("copied"));
+    const icon = button.querySelector("use");
+    icon.setAttribute("href", "#check-icon");
+    setTimeout(() => icon.setAttribute("href", "#copy-icon"), CONFIRMATION_MS);
+  }
+
+  async function rate(button) {
+    const [message, threadId] = [Message.containing(button), currentThreadId()];
+    const rating = button.ariaPressed === "true" ? null : button.value;
+    await api.rate(threadId, message.id, rating && { rating });
+    message.showRating(rating);
+    const comment = rating && (await view.ask("comment"));
+    if (comment) await api.rate(threadId, message.id, { rating, comment });
+  }
+
+  view.on({
+    copy: (button) => copy(button, Message.containing(button).text),
+    "copy-code": (button) => copy(button, button.parentElement.nextElementSibling.textContent),
+    edit: (button) => composer.edit(Message.containing(button)),
+    rate,
+  });
+}

@@ -1,0 +1,49 @@
+// A message with words: the user's, the assistant's, or its reasoning.
+
+import { Prose } from "./prose.js";
+
+const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+const byElement = new WeakMap();
+
+export class Message {
+  #view;
+  /** The words as they were written, for copying and editing. */
+  text = "";
+
+  static containing(element) {
+    return byElement.get(element.closest(".user, .assistant"));
+  }
+
+  constructor(view, id, role) {
+    this.#view = view;
+    this.id = id;
+    this.role = role;
+    this.element = view.make(role);
+    this.words = this.element.querySelector(".text");
+    this.prose = role === "user" ? null : new Prose(view, this.words);
+    byElement.set(this.element, this);
+  }
+
+  add(words) {
+    this.text += words;
+    if (this.prose) this.prose.add(words);
+    else this.words.append(words);
+  }
+
+  showRating(rating) {
+    for (const button of this.element.querySelectorAll('[data-action="rate"]')) {
+      button.ariaPressed = button.value === rating;
+    }
+  }
+
+  /** Only a file of this site is shown. One elsewhere is offered, and never fetched unasked. */
+  showFile({ url, name, mediaType, isOwn }) {
+    const isPicture = isOwn && PICTURES.includes(mediaType);
+    const link = this.#view.make(isPicture ? "image" : "file");
+    if (isOwn || /^https?:\/\//i.test(url)) link.href = url;
+    if (isPicture) Object.assign(link.firstChild, { src: url }, name && { alt: name });
+    else if (name) link.querySelector("span").textContent = name;
+    this.element.querySelector(".files").append(link);
+  }
+}

@@ -1,0 +1,86 @@
+// One tool call: its arguments, its state, its result and any approval that it waits for.
+
+export class ToolCard {
+  #view;
+  #values = {};
+  #approval = null;
+  argumentsText = "";
+  settled = false;
+
+  constructor(view, name) {
+    this.#view = view;
+    this.element = view.make("tool", name);
+    const words = name.replace(/[_-]+/g, " ");
+    this.#fill({ name, label: words.charAt(0).toUpperCase() + words.slice(1) });
+    this.enter("running");
+  }
+
+  showArguments() {
+    this.#fill({ arguments: parsed(this.argumentsText) });
+  }
+
+  enter(state) {
+    this.#approval?.remove();
+    this.element.dataset.state = state;
+    this.#fill({ state: this.#view.word(`tool-${state}`) ?? state });
+  }
+
+  ask({ id, metadata }) {
+    this.enter(metadata.canApprove ? "approval" : "waiting");
+    this.#approval = this.#view.make("approval");
+    this.#approval.dataset.interrupt = id;
+    this.#approval.ariaLabel = this.#values.label;
+    const others = `[data-for="${metadata.canApprove ? "staff" : "owner"}"]`;
+    for (const other of this.#approval.querySelectorAll(others)) other.remove();
+    this.element.append(this.#approval);
+    this.#unfold();
+  }
+
+  settle(content, outcome, { output } = {}) {
+    this.settled = true;
+    this.enter(outcome);
+    if (output && outcome === "success")
+      this.#unfold(); // Its arguments are the answer.
+    else this.#fill({ result: parsed(content) });
+  }
+
+  #unfold() {
+    this.element.querySelector("details")?.setAttribute("open", "");
+  }
+
+  // A field is named by a path, such as "result.status".
+  #fill(values) {
+    Object.assign(this.#values, values);
+    for (const field of this.element.querySelectorAll("[data-field]")) {
+      const path = field.dataset.field.split(".");
+      if (!(path[0] in values)) continue;
+      field.replaceChildren(...shown(path.reduce((value, key) => value?.[key], values)));
+    }
+  }
+}
+
+function parsed(text) {
+  try {
+    // Numbers keep their digits: nobody should approve a rounded one.
+    const exact = (_, value, context) =>
+      typeof value === "number" && context ? JSON.rawJSON(context.source) : value;
+    return JSON.parse(text, exact);
+  } catch {
+    return text;
+  }
+}
+
+function shown(value) {
+  if (value === undefined) return [];
+  if (value?.constructor !== Object) return [written(value)];
+  const list = document.createElement("dl");
+  for (const [key, item] of Object.entries(value)) {
+    list.appendChild(document.createElement("dt")).append(key);
+    list.appendChild(document.createElement("dd")).append(written(item));
+  }
+  return list.hasChildNodes() ? [list] : [];
+}
+
+function written(value) {
+  return typeof value === "string" ? value : JSON.stringify(value, null, 2);
+}

@@ -1,0 +1,206 @@
+// The messages on screen, drawn from stored pages and from a run's events.
+
+import { Message } from "./message.js";
+import { ToolCard } from "./tool-card.js";
+
+export class Transcript {
+  #view;
+  #api;
+  #threadId;
+  #list;
+  #messages = new Map();
+  /** The newest card for each call id. Models reuse them. */
+  #cards = new Map();
+  /** Results whose calls are on a page that is not loaded yet. */
+  #strays = [];
+  /** What the assistant has said in the latest run. */
+  #said = [];
+  /** The cursor of the page before those on screen. */
+  older = null;
+
+  constructor(view, api, threadId) {
+    this.#view = view;
+    this.#api = api;
+    this.#threadId = threadId;
+    this.#list = view.find(".messages");
+    this.#list.replaceChildren();
+  }
+
+  get empty() {
+    return !this.#list.hasChildNodes();
+  }
+
+  get lastAnswer() {
+    // biome-ignore lint/performance/useDomNodeTextContent: blocks and cells must not run together.
+    return this.#said.map((message) => message.words.innerText).join("\n");
+  }
+
+  /** Draw the newest page. Earlier ones stay, if they still lead up to it. */
+  redraw(page) {
+    const first = [...this.#list.children].find((e) => e.dataset.id === page.messages[0]?.id);
+    this.#cards.clear();
+    this.#messages.clear();
+    if (first && page.older) {
+      while (first.nextSibling) first.nextSibling.remove();
+      first.remove();
+    } else {
+      this.#list.replaceChildren();
+      this.older = page.older;
+      this.#strays = [];
+    }
+    this.#list.append(this.#drawn(page, this.#cards));
+    this.#pause(page.interrupts);
+  }
+
+  prepend(page) {
+    const [cards, strays] = [new Map(), this.#strays];
+    this.#strays = [];
+    const messages = [...page.messages, ...strays];
+    this.#list.prepend(this.#drawn({ ...page, messages }, cards));
+    for (const [id, card] of cards) if (!this.#cards.has(id)) this.#cards.set(id, card);
+    this.older = page.older;
+  }
+
+  /** The user's message that an element answers. */
+  promptBefore(element) {
+    let found = element.closest(".messages > *");
+    while (found && !found.matches(".user")) found = found.previousElementSibling;
+    return found && Message.containing(found);
+  }
+
+  apply(event) {
+    const message = this.#messages.get(event.messageId);
+    const card = this.#cards.get(event.toolCallId);
+    switch (event.type) {
+      case "RUN_STARTED":
+        return this.#start(event.input.messages);
+      case "TEXT_MESSAGE_START":
+      case "REASONING_MESSAGE_START":
+        return this.#begin(event.messageId, event.role);
+      case "TEXT_MESSAGE_CONTENT":
+      case "REASONING_MESSAGE_CONTENT":
+        return message.add(event.delta);
+      case "html":
+        return message.prose.patch(event);
+      case "TOOL_CALL_START":
+        return this.#list.append(this.#card(event.toolCallId, event.toolCallName).element);
+      case "TOOL_CALL_ARGS":
+        card.argumentsText += event.delta;
+        return;
+      case "TOOL_CALL_END":
+        return card.showArguments();
+      case "TOOL_CALL_RESULT":
+        return card?.settle(event.content, event.metadata.outcome, event.metadata);
+      case "RUN_FINISHED":
+        return this.#finish(event.outcome);
+      case "RUN_ERROR":
+        this.#finish({});
+        return this.#list.append(this.#ending("failed", event.message));
+    }
+  }
+
+  #start(prompts) {
+    this.#said = [];
+    for (const card of this.#cards.values()) if (!card.settled) card.enter("running");
+    this.#list.append(...prompts.map((prompt) => this.#message(prompt).element));
+  }
+
+  #begin(id, role) {
+    const message = new Message(this.#view, id, role);
+    message.element.dataset.id = id;
+    this.#messages.set(id, message);
+    if (role === "assistant") this.#said.push(message);
+    this.#list.append(message.element);
+  }
+
+  #finish({ type, interrupts = [] }) {
+    for (const { element } of this.#said) element.querySelector(".actions").hidden = false;
+    this.#messages.clear();
+    this.#pause(interrupts);
+    if (type === "cancelled") this.#list.append(this.#ending("stopped"));
+  }
+
+  #pause(interrupts) {
+    for (const card of this.#cards.values()) if (!card.settled) card.enter("waiting");
+    for (const interrupt of interrupts) {
+      let card = this.#cards.get(interrupt.toolCallId);
+      if (!card || card.settled) {
+        // Its call is private, or on an earlier page.
+        card = this.#card(interrupt.toolCallId, interrupt.metadata.toolName);
+        card.argumentsText = JSON.stringify(interrupt.metadata.arguments ?? {});
+        card.showArguments();
+        this.#list.append(card.element);
+      }
+      card.ask(interrupt);
+    }
+  }
+
+  #drawn({ messages, html, ratings }, cards) {
+    const fragment = new DocumentFragment();
+    for (const stored of messages) {
+      const { id, metadata = {} } = stored;
+      const element = this.#stored(stored, cards, html[id], ratings[id]);
+      if (element) fragment.appendChild(element).dataset.id = id;
+      if (metadata.ending) fragment.append(this.#ending(metadata.ending));
+    }
+    return fragment;
+  }
+
+  #stored(stored, cards, html, rating) {
+    if (stored.role === "tool") {
+      const card = cards.get(stored.toolCallId);
+      if (card) card.settle(stored.content, stored.error ?? "success", stored.metadata);
+      else this.#strays.push({ ...stored, metadata: { ...stored.metadata, ending: "" } });
+      return null;
+    }
+    if (stored.toolCalls) {
+      const [call] = stored.toolCalls;
+      const card = this.#card(call.id, call.function.name, cards);
+      card.argumentsText = call.function.arguments;
+      card.showArguments();
+      return card.element;
+    }
+    const message = this.#message(stored, this.#api.messageUrl(this.#threadId, stored.id));
+    message.prose?.patch({ html });
+    message.showRating(rating);
+    message.element.querySelector(".actions")?.removeAttribute("hidden");
+    return message.element;
+  }
+
+  /** `url` is where the message is stored, which a live run's prompt is not yet. */
+  #message({ id, role, content, metadata = {} }, url) {
+    const message = new Message(this.#view, id, role);
+    const parts = Array.isArray(content) ? content : [{ text: content }];
+    message.element.dataset.id = id;
+    message.add(parts.map((part) => part.text ?? "").join(""));
+    const files = metadata.files ?? parts.filter((part) => part.source);
+    for (const [number, { source, metadata: about }] of files.entries()) {
+      const isData = source.type === "data";
+      const inline = url
+        ? `${url}files/${number}/`
+        : `data:${source.mimeType};base64,${source.value}`;
+      message.showFile({
+        url: isData ? inline : source.value,
+        name: about?.name,
+        mediaType: source.mimeType,
+        isOwn: isData || source.value.startsWith(this.#api.base),
+      });
+    }
+    if (metadata.clipped && url) {
+      message.words.after(Object.assign(this.#view.make("clipped"), { href: `${url}text/` }));
+    }
+    return message;
+  }
+
+  #card(id, name, cards = this.#cards) {
+    cards.set(id, new ToolCard(this.#view, name));
+    return cards.get(id);
+  }
+
+  #ending(kind, text = this.#view.word(`ending-${kind}`)) {
+    const element = this.#view.make("ending");
+    element.dataset.kind = kind;
+    element.querySelector("span").textContent = text;
+    return element;
+  }
+}

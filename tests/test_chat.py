@@ -314,7 +314,10 @@ def test_a_job_keeps_its_own_connection(user):
     assert connection.connection is before is not None
 
 
-def test_ctrl_c_stops_the_run_and_stores_it(user, use_agent):
+def test_ctrl_c_stops_the_run_and_stores_it(user, use_agent, request):
+    # A test run in the background inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     agent = Agent(agents.model)
 
     @agent.tool_plain

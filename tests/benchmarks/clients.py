@@ -23,9 +23,9 @@ class Answer:
 
 
 class Client:
-    async def ask(self, count=1, pause=0):
+    async def ask(self, count=1, pause=0, **fields):
         sent, deltas, arrivals = time.monotonic(), [], []
-        async for frame in self.frames(prompt_for(count, pause)):
+        async for frame in self.frames(prompt_for(count, pause), **fields):
             if frame["type"] == "TEXT_MESSAGE_CONTENT":
                 deltas.append(frame["delta"])
                 arrivals.append(time.monotonic() - sent)
@@ -50,10 +50,12 @@ class SocketClient(Client):
         await self.socket.recv()
         return self
 
-    async def frames(self, prompt):
-        await self.socket.send(json.dumps({"prompt": prompt}))
+    async def frames(self, prompt, **fields):
+        await self.socket.send(json.dumps({"prompt": prompt, **fields}))
         async for text in self.socket:
             yield (frame := json.loads(text))
+            if frame["type"] == "RUN_STARTED":
+                self.last_prompt = frame["input"]["messages"][0]["id"]
             if frame["type"] in {"RUN_FINISHED", "RUN_ERROR", "refused"}:
                 return
 

@@ -8,8 +8,6 @@ from contextlib import suppress
 import websockets
 from asgiref.sync import sync_to_async
 
-from .model import prompt_for
-
 TURNS_A_THREAD = 5
 
 
@@ -78,8 +76,15 @@ async def _send_until(deadline, socket, frame):
 
 
 async def deaf(bench):
-    """Memory while a client has one long answer written again and again, and never reads"""
-    count, step = bench.size(10_000, 100), bench.size(150, 2)
+    """Memory while one long answer is written again and again, for a client that never reads"""
+    tokens, step = bench.size(20_000, 100), bench.size(100, 2)
     with bench.serve("kit") as [kit]:
         await kit.warm_up()
-        yield f"before: {kit.megabytes():.1f} MB"
+        async with kit.clients([bench.new_thread()] * 2) as [reader, never_reads]:
+            never_reads.socket.transport.pause_reading()
+            await reader.ask(tokens)
+            yield f"before: {kit.megabytes():.1f} MB"
+            for done in range(step, 4 * step + 1, step):
+                for _ in range(step):
+                    await reader.ask(tokens, replace=reader.last_prompt)
+                yield f"after {done} answers of {tokens:,} tokens: {kit.megabytes():.1f} MB"

@@ -1,0 +1,128 @@
+"""Two Daphne processes that serve one site."""
+
+import asyncio
+import http.client
+import json
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+
+from django.conf import settings as django_settings
+
+from tests.support.servers import DAPHNE, ROOT, Server
+from tests.support.sockets import RemoteSocket
+
+from .services import Postgres, Redis
+
+LEASE_SECONDS = 3
+LAYERS = {
+    "pubsub": "channels_redis.pubsub.RedisPubSubChannelLayer",
+    "core": "channels_redis.core.RedisChannelLayer",
+    "lossy-pubsub": "tests.faults.site.backends.lossy_pubsub",
+    "lossy-core": "tests.faults.site.backends.lossy_core",
+    "none": None,
+}
+STORES = {
+    "column": "conversation_kit.stores.DjangoConversationStore",
+    "files": "tests.faults.site.backends.FileStore",
+}
+COMMAND = DAPHNE.replace("conversation_kit.asgi", "tests.faults.site.asgi")
+
+
+class Unreachable(Exception):
+    """The server is down, or its database is."""
+
+
+class Cluster:
+    """A context manager. Without ``own_database`` the servers use the tests' database."""
+
+    postgres = redis = None
+
+    def __init__(self, directory, *, own_database, layer, store="column", without=(), **settings):
+        self.directory, self.own_database, self.layer = directory, own_database, layer
+        self.settings = {
+            "DEBUG": False,
+            "ROOT_URLCONF": "tests.faults.site.urls",
+            "CHANNEL_LAYERS": {},
+            "CONVERSATION_KIT_AGENTS": {"default": "tests.faults.site.agent.agent"},
+            "CONVERSATION_KIT_STORE": STORES[store],
+            "CONVERSATION_KIT_RATE_LIMIT": None,
+            "CONVERSATION_KIT_LEASE_SECONDS": LEASE_SECONDS,
+            "FAULTS_DIRECTORY": str(directory),
+            "FAULTS_WITHOUT": list(without),
+            **settings,
+        }
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            if self.own_database:
+                self.postgres = stack.enter_context(closing(Postgres(self.directory / "db.log")))
+                self.postgres.start()
+                self.settings["DATABASES"] = {"default": self.postgres.settings}
+                self._migrate()
+            if backend := LAYERS[self.layer]:
+                self.redis = stack.enter_context(closing(Redis(self.directory / "redis.log")))
+                self.redis.start()
+                host = {"address": self.redis.url, "socket_timeout": 10, "max_connections": 200}
+                layer = {"BACKEND": backend, "CONFIG": {"hosts": [host]}}
+                self.settings["CHANNEL_LAYERS"] = {"default": layer}
+            self.servers = self.a, self.b = [
+                Server(self.directory / f"{name}.log", COMMAND, **self.settings) for name in "ab"
+            ]
+            for server in self.servers:
+                stack.callback(lambda s=server: hasattr(s, "process") and s.kill())
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(Server.start, self.servers))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error):
+        self._stack.close()
+
+    def _migrate(self):
+        command = [
+            sys.executable,
+            *["-m", "django", "migrate", "-v", "0", "--settings", "tests.settings"],
+        ]
+        environment = os.environ | {"TEST_SERVER_SETTINGS": json.dumps(self.settings)}
+        subprocess.run(command, cwd=ROOT, env=environment, check=True)
+
+    async def call(self, path, server=None):
+        """Call one of the views in ``site.urls``, by default on any server that answers."""
+        for candidate in [server] if server else self.servers[::-1]:
+            try:
+                return await asyncio.to_thread(_fetch, candidate.port, path)
+            except (OSError, http.client.HTTPException):
+                continue
+        raise Unreachable(path)
+
+    async def sign_in(self, name):
+        session = (await self.call(f"sign-in/{name}"))["session"]
+        return f"{django_settings.SESSION_COOKIE_NAME}={session}"
+
+
+async def open_socket(server, thread_id, cookie):
+    socket = RemoteSocket()
+    await socket.open(f"ws://127.0.0.1:{server.port}/ws/chat/{thread_id}/", {"Cookie": cookie})
+    return socket
+
+
+@contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def _fetch(port, path):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=20)) as connection:
+        connection.request("GET", f"/{path}")
+        response = connection.getresponse()
+        if response.status != 200:
+            raise http.client.HTTPException(response.status)
+        return json.load(response)

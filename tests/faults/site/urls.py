@@ -1,0 +1,49 @@
+"""Lets a test sign in, delete, and see what is stored, whichever database the servers use."""
+
+from asgiref.sync import async_to_sync
+from django.contrib.auth import login
+from django.http import JsonResponse
+from django.urls import path
+
+from conversation_kit.models import Approval, ArchivedTurn, Run, Thread
+from conversation_kit.stores import get_store
+from tests.accounts.models import Account, ToolRun
+from tests.urls import urlpatterns as usual_patterns
+
+
+def sign_in(request, name):
+    login(request, Account.objects.get_or_create(email=f"{name}@example.com")[0])
+    return JsonResponse({"session": request.session.session_key})
+
+
+def stored(request, thread_id):
+    runs = Run.objects.filter(thread=thread_id).order_by("pk")
+    archived = ArchivedTurn.objects.filter(thread=thread_id).order_by("pk")
+    tool_runs = ToolRun.objects.filter(label__startswith=f"{thread_id}/")
+    return JsonResponse(
+        {
+            "exists": Thread.objects.filter(pk=thread_id).exists(),
+            "runs": list(runs.values("key", "client_id", "status", "live", "checkpoint")),
+            "conversation": async_to_sync(get_store().load)(thread_id),
+            "archived": list(archived.values_list("messages", flat=True)),
+            "approvals": list(Approval.objects.filter(thread=thread_id).values()),
+            "tool_runs": list(tool_runs.values_list("label", flat=True)),
+        }
+    )
+
+
+def delete_thread(request, thread_id):
+    return JsonResponse({"rows": Thread.objects.filter(pk=thread_id).delete()[0]})
+
+
+def delete_owner(request, thread_id):
+    return JsonResponse({"rows": Thread.objects.get(pk=thread_id).owner.delete()[0]})
+
+
+urlpatterns = [
+    path("sign-in/<name>", sign_in),
+    path("stored/<thread_id>", stored),
+    path("delete-thread/<thread_id>", delete_thread),
+    path("delete-owner/<thread_id>", delete_owner),
+    *usual_patterns,
+]

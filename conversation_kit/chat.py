@@ -21,7 +21,7 @@ from pydantic import TypeAdapter
 from pydantic_ai.messages import ModelMessage
 
 from . import blocking, protocol, records, runs, transcript
-from .exceptions import Refused, RunFailed, ThreadNotFound
+from .exceptions import Refused, RunFailed, ThreadNotFound, unreadable
 from .identity import Identity, User
 from .models import THREAD_ID_PATTERN, Run, Thread
 from .requests import Decision, RunRequest
@@ -156,7 +156,7 @@ async def aget_messages(thread_id: Id) -> list[ModelMessage]:
     """The async form of ``get_messages``."""
     record = await records.read(_thread_id(thread_id))
     if record.problem:
-        raise Refused("unreadable", f"The conversation cannot be read: {record.problem}.")
+        raise unreadable(record.problem)
     return await asyncio.to_thread(deepcopy, list(record.messages))  # The record is shared.
 
 

@@ -39,14 +39,8 @@ def delete_in_batches(threads: QuerySet[Thread], size: int = BATCH_SIZE) -> Iter
         yield deleted.get(Thread._meta.label, 0)
 
 
-def finish_erasing() -> int:
+def finish_erasing() -> None:
     """Retry what a custom store failed to delete earlier."""
-    count = 0
     for batch in batches(Tombstone.objects.using(kit_connection().alias).exclude(unerased_id="")):
         for tombstone in batch:
-            if Thread.objects.filter(pk=tombstone.unerased_id).exists():  # The id is in use again.
-                Tombstone.objects.filter(pk=tombstone.pk).update(unerased_id="")
-            else:
-                erase_from_store(tombstone.unerased_id)
-                count += 1
-    return count
+            erase_from_store(tombstone.unerased_id)

@@ -25,6 +25,11 @@ class ThreadNotFound(Exception):
     """The thread is someone else's, has no owner, or was just deleted."""
 
 
+def unreadable(cause: str) -> Refused:
+    message = gettext("This chat's stored conversation cannot be read: %(cause)s.")
+    return Refused("unreadable", message % {"cause": cause})
+
+
 def unavailable() -> Refused:
     return Refused(
         "unavailable", gettext("The chat is not available right now. Try again shortly.")

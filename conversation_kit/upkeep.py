@@ -7,12 +7,26 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from . import runs
+from .bulk import batches
 from .conf import conf
+from .erasure import finish_erasing
 from .models import Attachment, Run, Thread, Tombstone, lease_lapsed
 from .runs.settle import recover
+from .transactions import write_transaction
 
 #: How long an upload waits for a prompt to use it.
 UPLOAD_LIFETIME = timedelta(days=1)
+
+
+def tidy() -> None:
+    for runs_left in batches(dead_runs().only("thread")):
+        for run in runs_left:
+            settle_dead_run(str(run.thread_id))
+    for uploads in batches(unused_uploads()):
+        with write_transaction():
+            unused_uploads().filter(pk__in=[upload.pk for upload in uploads]).delete()
+    finish_erasing()
+    expired_tombstones().delete()
 
 
 def idle_threads(age: timedelta) -> QuerySet[Thread]:

@@ -1,6 +1,6 @@
-from . import downloads, sse
+from . import sse
 from .page import urls as page
 
 app_name = "conversation_kit"
 
-urlpatterns = [*sse.urlpatterns, *downloads.urlpatterns, *page.urlpatterns]
+urlpatterns = [*sse.urlpatterns, *page.urlpatterns]

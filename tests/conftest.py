@@ -69,6 +69,12 @@ def any_store(request, settings):
 
 
 @pytest.fixture
+def gate(tmp_path):
+    """A script waits at ``hold(gate)`` until ``gate.touch()``."""
+    return tmp_path / "gate"
+
+
+@pytest.fixture
 def serve(transactional_db, tmp_path):
     """Start real servers. Keyword arguments are their settings."""
     started = []

@@ -10,6 +10,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
+from conversation_kit.conf import conf
 from conversation_kit.erasure import delete_in_batches
 from conversation_kit.models import Run, Thread
 from conversation_kit.text import for_column
@@ -50,7 +51,8 @@ class ThreadAdmin(ThreadPages):
         return super().get_object(request, for_column(object_id), from_field)
 
     def get_list_display(self, request: HttpRequest) -> Any:
-        return ["name" if self.has_read_permission(request) else "id", *self.list_display]
+        columns = [name for name in self.list_display if name != "agent" or len(conf.AGENTS) > 1]
+        return ["name" if self.has_read_permission(request) else "id", *columns]
 
     def get_list_filter(self, request: HttpRequest) -> Any:
         scope = [search.ScopeFilter] if self.has_read_permission(request) else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -16,6 +16,7 @@ from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from conversation_kit.days import midnight
 from conversation_kit.models import Usage
 
 from . import figures
@@ -79,8 +80,8 @@ class PeriodFilter(admin.SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: Runs) -> Runs:
         days = self.days()
-        end = _midnight(days[-1] + timedelta(days=1))
-        return queryset.filter(started_at__gte=_midnight(days[0]), started_at__lt=end)
+        end = midnight(days[-1] + timedelta(days=1))
+        return queryset.filter(started_at__gte=midnight(days[0]), started_at__lt=end)
 
 
 @admin.register(Usage)
@@ -129,7 +130,7 @@ def _by(runs: Runs, field: str, limit: int | None = None) -> list[Total]:
 
 def _by_day(runs: Runs, days: Sequence[date]) -> list[Total]:
     # Not TruncDate, which gives NULL on a MySQL whose time zone tables are not loaded.
-    starts = [When(started_at__gte=_midnight(day), then=Value(n)) for n, day in enumerate(days)]
+    starts = [When(started_at__gte=midnight(day), then=Value(n)) for n, day in enumerate(days)]
     rows = runs.values(day=Case(*reversed(starts))).annotate(**SUMS)
     found = {row.pop("day"): row for row in rows}
     return [Total(day, **found.get(n, {})) for n, day in enumerate(days)]
@@ -173,8 +174,3 @@ def _ranking(title: str, totals: Sequence[Total]) -> dict[str, Any]:
 
 def _percent(part: Decimal | int, whole: Decimal | int) -> str:
     return f"{100 * part / (whole or 1):.2f}%"
-
-
-def _midnight(day: date) -> datetime:
-    zone = timezone.get_current_timezone() if settings.USE_TZ else None
-    return datetime.combine(day, time(), zone)

@@ -21,8 +21,9 @@ View = Callable[..., HttpResponse]
 Form = TypeVar("Form", bound=BaseModel)
 
 STATUSES = {
-    "not_signed_in": 401,
+    "unauthenticated": 401,
     "not_found": 404,
+    "unreadable": 409,
     "too_large": 413,
     "unsupported_type": 415,
     "rate_limited": 429,
@@ -41,7 +42,7 @@ def route(*methods: str) -> Callable[[View], View]:
                     return view(request, identity, **kwargs)
                 if identity := identify_by_session(request):
                     return csrf_protect(view)(request, identity, **kwargs)
-                return refusal("not_signed_in", gettext("Sign in to continue."))
+                return refusal("unauthenticated", gettext("Sign in to continue."))
             except Refused as refused:
                 return refusal(refused.code, refused.message)
             except Http404:

@@ -14,6 +14,7 @@ from django.utils import timezone
 from django.utils.http import content_disposition_header
 from django.utils.translation import gettext
 
+from conversation_kit import upkeep
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.identity import Identity
@@ -35,7 +36,6 @@ TEXT = "text/plain"
 
 #: One payer may hold this many messages' worth of files that no message uses.
 UNSENT_MESSAGES = 5
-UNSENT_LIFETIME = timedelta(days=1)
 
 
 @route("POST")
@@ -131,7 +131,7 @@ def _type_by_signature(data: bytes) -> str | None:
 
 def _check_quota(payer: str) -> None:
     theirs, now = Attachment.objects.filter(payer=payer), timezone.now()
-    theirs.filter(thread=None, created_at__lt=now - UNSENT_LIFETIME).delete()
+    upkeep.unused_uploads().filter(payer=payer).delete()
     if conf.RATE_LIMIT is None:
         return
     recent = theirs.filter(created_at__gt=now - timedelta(minutes=1))

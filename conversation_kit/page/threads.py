@@ -8,12 +8,13 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext
 from pydantic import BaseModel, Field, StringConstraints
 from pydantic_ai.messages import ModelMessage
 
-from conversation_kit import agui, records, transcript
-from conversation_kit.exceptions import Refused
+from conversation_kit import agui, documents, records, transcript
+from conversation_kit.exceptions import Refused, unreadable
 from conversation_kit.identity import Identity
 from conversation_kit.models import Feedback, Thread
 from conversation_kit.stores import uses_own_column
@@ -84,6 +85,22 @@ def message_list(request: HttpRequest, identity: Identity, thread_id: str) -> Ht
     return HttpResponse(agui.encode(content), content_type="application/json")
 
 
+@route("GET")
+def download(
+    request: HttpRequest, identity: Identity, thread_id: str, extension: str
+) -> HttpResponse:
+    """The owner's copy of a thread: what the page shows them, and no more."""
+    if extension not in {"json", "md"}:
+        raise Http404
+    own = _own(thread_id, identity)
+    row, entries = (
+        get_object_or_404(own.defer("conversation")),
+        transcript.entries(_messages_of(own)),
+    )
+    write = documents.as_json if extension == "json" else documents.as_markdown
+    return documents.as_download(write(row, entries), thread_id, extension)
+
+
 @route("PUT", "DELETE")
 def feedback(
     request: HttpRequest, identity: Identity, thread_id: str, message_id: str
@@ -126,8 +143,12 @@ def _messages_of(one_thread: QuerySet[Thread]) -> Sequence[ModelMessage]:
     if (thread_id := one_thread.values_list("pk", flat=True).first()) is None:
         raise Http404
     if uses_own_column():  # On this request's connection: a second one could starve the pool.
-        return records.read_row(thread_id)[1].messages
-    return async_to_sync(records.read)(thread_id).messages
+        _, record = records.read_row(thread_id)
+    else:
+        record = async_to_sync(records.read)(thread_id)
+    if record.problem:
+        raise unreadable(record.problem)
+    return record.messages
 
 
 def _before(cursor: str) -> Q:

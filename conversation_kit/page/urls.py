@@ -40,6 +40,7 @@ urlpatterns = [
     path("session/", views.session, name="session"),
     path("threads/", threads.thread_list, name="threads"),
     path(THREAD, threads.thread, name="thread"),
+    path(f"{THREAD}download.<slug:extension>", threads.download, name="download"),
     path(f"{THREAD}messages/", threads.message_list, name="messages"),
     path(f"{MESSAGE}feedback/", threads.feedback, name="feedback"),
     path(f"{MESSAGE}text/", files.message_text, name="text"),

@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserContent, UserPromptPart
 
 from conversation_kit import attachments, history, transcript
-from conversation_kit.exceptions import Refused, ThreadNotFound
+from conversation_kit.exceptions import Refused, ThreadNotFound, unreadable
 from conversation_kit.models import Approval, Run, Thread, Tombstone
 from conversation_kit.requests import RunRequest
 from conversation_kit.text import as_title
@@ -62,8 +62,7 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim:
         else:
             _create_thread(request)
         if problem := request.stored.record.problem:
-            message = gettext("This chat's stored conversation cannot be read: %(cause)s.")
-            raise Refused("unreadable", message % {"cause": problem})
+            raise unreadable(problem)
         for check in request.quotas:
             check()
         claimed = _new_turn(request, run) if _has_new_turn(request) else _resumed(request, run)

@@ -1,1 +1,1 @@
-"""Threads in files: ``schema`` is the format, ``exporting`` writes it, ``importing`` reads it."""
+"""Threads in files: ``schema`` is the format, and the other modules write, read and store it."""

@@ -25,6 +25,11 @@ def lines(threads: QuerySet[Thread]) -> Iterator[bytes]:
                 yield record.model_dump_json().encode() + b"\n"
 
 
+def record_of(thread_id: str) -> schema.ThreadRecord | None:
+    found = _with_rows(Thread.objects.filter(pk=thread_id)).first()
+    return _record(found) if found else None
+
+
 def _with_rows(threads: QuerySet[Thread]) -> QuerySet[Thread]:
     """Fetch the small rows for a batch at once. Texts and files wait for their thread's turn."""
     approvals = Approval.objects.select_related("decided_by").order_by("pk")
@@ -43,17 +48,16 @@ def _with_rows(threads: QuerySet[Thread]) -> QuerySet[Thread]:
 
 def _record(thread: Thread) -> schema.ThreadRecord | None:
     text = stored_text(thread.pk)
-    same = Thread.objects.filter(pk=thread.pk)
     # A run has settled since the rows were fetched, and they no longer describe the text.
-    if not same.filter(updated_at=thread.updated_at).exists():
-        return _record(again) if (again := _with_rows(same).first()) else None
+    if not Thread.objects.filter(pk=thread.pk, updated_at=thread.updated_at).exists():
+        return record_of(thread.pk)
     feedback = sorted(thread.feedback.all(), key=lambda row: row.pk)
     attachments = sorted(thread.attachments.all(), key=lambda row: row.pk)
     return _copy(
         thread,
         schema.ThreadRecord,
         **schema.STAMP,
-        owner=_username(thread.owner),
+        owner=username(thread.owner),
         conversation=text,
         unreadable=bool(Record.parse(text).problem),
         runs=[_run(run) for run in thread.runs.all()],
@@ -65,10 +69,10 @@ def _record(thread: Thread) -> schema.ThreadRecord | None:
 
 def _run(run: Run) -> schema.RunRecord:
     approvals = [
-        _copy(approval, schema.ApprovalRecord, decided_by=_username(approval.decided_by))
+        _copy(approval, schema.ApprovalRecord, decided_by=username(approval.decided_by))
         for approval in run.approvals.all()
     ]
-    return _copy(run, schema.RunRecord, owner=_username(run.owner), approvals=approvals)
+    return _copy(run, schema.RunRecord, owner=username(run.owner), approvals=approvals)
 
 
 def _copy(row: Model, kind: type[R], /, **given: Any) -> R:
@@ -76,8 +80,8 @@ def _copy(row: Model, kind: type[R], /, **given: Any) -> R:
     return kind(**copied, **given)
 
 
-def _username(user: User) -> str | None:
-    return None if user is None else str(user.get_username())
+def username(user: User) -> str | None:
+    return str(user.get_username()) if user else None
 
 
 def _read(attachment: Attachment) -> bytes | None:

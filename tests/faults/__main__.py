@@ -37,7 +37,7 @@ def main():
     print(f"Logs are in {directory}, and are kept if anything goes wrong.", flush=True)
     site = {name: getattr(options, name) for name in ["layer", "store", "without"]}
     load = {name: getattr(options, name) for name in ["seed", "runs", "faults", "clients"]}
-    with Cluster(directory, own_database=True, **site) as cluster:
+    with Cluster(directory, **site) as cluster:
         report = asyncio.run(Storm(cluster, **load).run())
 
     for thread_id, kind, detail in report.problems:

@@ -48,7 +48,7 @@ class Tab:
                         self._note(await socket.receive(timeout=None))
                         self.socket = socket
                 except Closed as closed:
-                    self.turned_away = closed.code == NOT_FOUND
+                    self.turned_away |= closed.code == NOT_FOUND
                 except BadOrder as error:
                     self.told.problems.append(("invalid stream", str(error)))
                 finally:

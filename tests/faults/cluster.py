@@ -37,17 +37,16 @@ class Unreachable(Exception):
 
 
 class Cluster:
-    """A context manager. Without ``own_database`` the servers use the tests' database."""
+    """A context manager that starts the servers, their PostgreSQL and their Redis."""
 
-    postgres = redis = None
+    redis = None
 
-    def __init__(self, directory, *, own_database, layer, store="column", without=(), **settings):
-        self.directory, self.own_database, self.layer = directory, own_database, layer
+    def __init__(self, directory, *, layer, store="column", without=(), **settings):
+        self.directory, self.layer = directory, layer
         self.settings = {
             "DEBUG": False,
             "ROOT_URLCONF": "tests.faults.site.urls",
             "CHANNEL_LAYERS": {},
-            "CONVERSATION_KIT_AGENTS": {"default": "tests.faults.site.agent.agent"},
             "CONVERSATION_KIT_STORE": STORES[store],
             "CONVERSATION_KIT_RATE_LIMIT": None,
             "CONVERSATION_KIT_LEASE_SECONDS": LEASE_SECONDS,
@@ -58,11 +57,10 @@ class Cluster:
 
     def __enter__(self):
         with ExitStack() as stack:
-            if self.own_database:
-                self.postgres = stack.enter_context(closing(Postgres(self.directory / "db.log")))
-                self.postgres.start()
-                self.settings["DATABASES"] = {"default": self.postgres.settings}
-                self._migrate()
+            self.postgres = stack.enter_context(closing(Postgres(self.directory / "db.log")))
+            self.postgres.start()
+            self.settings["DATABASES"] = {"default": self.postgres.settings}
+            self._migrate()
             if backend := LAYERS[self.layer]:
                 self.redis = stack.enter_context(closing(Redis(self.directory / "redis.log")))
                 self.redis.start()

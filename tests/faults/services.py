@@ -67,18 +67,7 @@ class Postgres(Service):
 
     def start(self):
         if not (self.directory / "data").exists():
-            options = [
-                "-D",
-                "data",
-                "-U",
-                "faults",
-                "-A",
-                "trust",
-                "-E",
-                "UTF8",
-                "--no-locale",
-                "--no-sync",
-            ]
+            options = ["-Ddata", "-Ufaults", "-Atrust", "-EUTF8", "--no-locale", "--no-sync"]
             if self.spawn(self.initdb, *options).wait():
                 raise RuntimeError(f"initdb failed:\n{self.log.read_text()}")
         # Without fsync, commits still survive anything short of the machine's own crash.

@@ -7,6 +7,7 @@ prompt is echoed.
 import asyncio
 import json
 import time
+from pathlib import Path
 
 from pydantic_ai import Agent, RunContext
 from pydantic_ai.messages import ModelResponse, UserPromptPart
@@ -36,6 +37,11 @@ def think(text):
 
 def wait(seconds):
     return ["wait", seconds]
+
+
+def hold(gate):
+    """Go on once a file exists, which works across processes."""
+    return ["hold", str(gate)]
 
 
 def call(name, /, **arguments):
@@ -86,6 +92,9 @@ async def follow_script(messages, info):
                 yield {index: DeltaThinkingPart(content=text)}
             case ["wait", seconds]:
                 await asyncio.sleep(seconds)
+            case ["hold", gate]:
+                while not Path(gate).exists():
+                    await asyncio.sleep(0.02)
             case ["call", name, arguments]:
                 yield {index: DeltaToolCall(name, json.dumps(arguments))}
             case ["fail", message]:

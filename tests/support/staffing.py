@@ -1,20 +1,27 @@
 """Threads to look at, and staff to look at them."""
 
+import base64
 import re
+from io import StringIO
 from pathlib import Path
 
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Permission
 from django.core.files.base import ContentFile
+from django.core.management import CommandError, call_command
 from django.test import Client
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 
-from conversation_kit import history
+from conversation_kit import chat, history, transcript
 from conversation_kit.models import Attachment, Run, Thread
 from conversation_kit.stores import get_store
 from tests.accounts.models import Account
+from tests.support.agents import call, fail, say, script, think
 
 HISTORIES = sorted((Path(__file__).parents[1] / "histories").glob("*.json"))
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 THREADS = "/admin/conversation_kit/thread/"
 
 
@@ -62,3 +69,42 @@ def staff_with(*codenames):
 def reads_conversations(queries):
     column = re.compile(r"[\"`](conversation|messages)[\"`]")
     return any(column.search(query["sql"]) for query in queries)
+
+
+def command(*arguments):
+    """Run a management command, and return what it printed."""
+    output = StringIO()
+    try:
+        call_command(*map(str, arguments), stdout=output, stderr=output)
+    except CommandError as error:
+        raise CommandError(f"{output.getvalue()}{error}") from error
+    return output.getvalue()
+
+
+def eventful_thread(user, staff, marker="marker", thread_id="t"):
+    """Use a thread in every way that stores words, with ``marker`` in each of them."""
+    owner = signed_in(user)
+
+    def send(**frame):
+        frame = {"threadId": thread_id, **frame}
+        response = owner.post("/chat/ag-ui/", frame, content_type="application/json")
+        assert response.status_code == 200, response.content
+        return list(response.streaming_content)
+
+    def upload():
+        file = ContentFile(f"{marker} in a file".encode(), name=f"{marker}.txt")
+        return owner.post("/chat/attachments/", {"file": file}).json()["id"]
+
+    upload()
+    send(prompt=f"{marker} in a title, café\u2028", attachments=[upload()], runId=marker)
+    send(prompt=script(think(marker), say(marker), fail(marker)))
+    send(replace=transcript.entries(chat.get_messages(thread_id))[2].id, prompt=marker)
+    calls = [call("refund", label="a", amount=n) for n in [500, 600]]
+    first, second = chat.ask(thread_id, script(say(marker), *calls)).interrupts
+    chat.deny(thread_id, first.id, by=staff, reason=marker)
+    chat.approve(thread_id, second.id, by=staff, arguments={"label": "b", "amount": marker})
+    answer = transcript.entries(chat.get_messages(thread_id))[1]
+    verdict = {"rating": "down", "comment": marker}
+    url = f"/chat/threads/{thread_id}/messages/{answer.id}/feedback/"
+    assert owner.put(url, verdict, content_type="application/json").status_code == 204
+    send(prompt=script(call("refund", label=marker)))

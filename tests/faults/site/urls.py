@@ -1,4 +1,4 @@
-"""Lets a test sign in, delete, and see what is stored, whichever database the servers use."""
+"""Lets a test sign in, delete, and see what is stored."""
 
 from asgiref.sync import async_to_sync
 from django.contrib.auth import login

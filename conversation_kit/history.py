@@ -165,21 +165,6 @@ def find_prompt(messages: Sequence[ModelMessage], message_id: str) -> int | None
     return next(found, None)
 
 
-def last_turns(messages: Sequence[ModelMessage], count: int) -> Sequence[ModelMessage]:
-    """Keep the system prompt and the last ``count`` turns, each from its question on."""
-    start = len(messages)
-    for index in prompts_newest_first(messages):
-        if count <= 0:
-            break
-        # Words that came with a tool's result are in the middle of a turn.
-        if not any(isinstance(part, ToolReturnPart) for part in messages[index].parts):
-            start, count = index, count - 1
-    if count > 0 or start == 0:
-        return messages
-    system = system_prompt(messages)
-    return [*([ModelRequest(system)] if system else []), *messages[start:]]
-
-
 def system_prompt(messages: Sequence[ModelMessage]) -> list[SystemPromptPart]:
     return [part for part in messages[0].parts if isinstance(part, SystemPromptPart)]
 

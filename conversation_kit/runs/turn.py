@@ -1,9 +1,10 @@
 """Running the host's agent for one claim, and knowing at every moment what it has said."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opentelemetry import trace
 from pydantic_ai import (
     Conversation,
     DeferredToolRequests,
@@ -17,6 +18,8 @@ from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.exceptions import RunCancelled
 from pydantic_ai.messages import (
     AgentStreamEvent,
+    CompactionEndEvent,
+    CompactionRecord,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -29,7 +32,7 @@ from conversation_kit.assistants import Assistant, call_hook, get_assistant
 from conversation_kit.attachments import SendAttachments
 from conversation_kit.workers import host_threads
 
-from . import approvals
+from . import approvals, recall
 from .claim import Claim
 from .log import RunLog
 from .narrator import Narrator
@@ -37,12 +40,16 @@ from .pacing import Pacing
 
 
 class Supervision(AbstractCapability[Any]):
-    """The kit's hooks into the agent's tool calls."""
+    """The kit's hooks into the agent's run and its tool calls."""
 
     def __init__(self, save_checkpoint: Callable[[], Awaitable[None]]) -> None:
         self.save_checkpoint = save_checkpoint
         self.deferred: DeferredToolRequests | None = None
         self.ran_tools = False
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        if ctx.user_id:  # Pydantic AI puts the conversation's id on its spans, but not this.
+            trace.get_current_span().set_attribute("user.id", ctx.user_id)
 
     async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **_: Any) -> Any:
         # Write ahead: after a crash the record must show every call that may have happened.
@@ -75,6 +82,7 @@ class Turn:
         self.revision = 0
         self._conversation: Callable[[], Conversation | None] = lambda: None
         self._earlier_steps: list[ModelMessage] = []
+        self._compactions: list[CompactionRecord] = []
         self._ended = False
         for message in claim.opening:
             for part in message.parts:
@@ -112,9 +120,12 @@ class Turn:
         # Not ``new_messages()``, which a history processor may have trimmed.
         if (conversation := self._conversation()) is None:
             return []
+        key = str(self.claim.run.key)
         if (start := conversation.new_message_index) is not None:
-            return conversation.messages[start:]
-        return [m for m in conversation.messages if m.run_id == str(self.claim.run.key)]
+            added = conversation.messages[start:]
+        else:
+            added = [message for message in conversation.messages if message.run_id == key]
+        return [recall.with_summary_marked(message, self._compactions, key) for message in added]
 
     async def _listen(self, ctx: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
         if self.revision:
@@ -122,6 +133,8 @@ class Turn:
         self.narrator.begin_step()
         self.revision += 1
         async for event in events:
+            if isinstance(event, CompactionEndEvent):
+                self._compactions.append(event.record)
             self.narrator.tell(event)
             self.revision += 1
         self.narrator.end_step()
@@ -162,10 +175,11 @@ class Turn:
     def _given(self, assistant: Assistant) -> Conversation:
         # Pydantic AI refuses a history that holds the id of the run it is given to.
         opening = [replace(message, run_id=None) for message in self.claim.opening[:-1]]
-        messages = [*self.claim.past, *opening]
+        messages: Sequence[ModelMessage] = [*self.claim.past, *opening]
         if assistant.history_window is not None:
             paused_turn = 0 if self.claim.prompt else 1
-            messages = list(history.last_turns(messages, assistant.history_window + paused_turn))
+            messages = recall.last_turns(messages, assistant.history_window + paused_turn)
+        messages = list(recall.since_summary(messages))
         return Conversation(
             messages=messages,
             new_message_index=len(messages),

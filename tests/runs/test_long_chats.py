@@ -1,0 +1,79 @@
+"""What the model is sent may be shortened. What is stored never is."""
+
+import pytest
+from pydantic_ai import Agent
+from pydantic_ai.capabilities import AbstractCapability, CompactionResult
+from pydantic_ai.messages import CompactionPart, ModelRequest
+
+from conversation_kit import chat, history
+from tests.support import agents
+from tests.support.agents import SYSTEM_PROMPT, call, script
+from tests.support.stored import parts_of, words_of
+
+
+def sent(*kinds):
+    return [part.content for part in parts_of(agents.requests[-1], *kinds)]
+
+
+def windowed(turns, agent=agents.agent):
+    return type("Windowed", (agents.Scripted,), {"history_window": turns, "agent": agent})
+
+
+@pytest.mark.parametrize("turns", [0, 2, 10])
+def test_a_window_sends_the_last_whole_turns(user, use_agent, turns):
+    use_agent(windowed(turns))
+    prompts = ["one", "two", script(call("whoami")), "four", "five"]
+
+    for prompt in prompts:
+        chat.ask("t", prompt, user=user)
+
+    assert sent("user-prompt") == prompts[-turns - 1 :]
+    assert sent("system-prompt") == [SYSTEM_PROMPT]
+    assert sent("tool-return") == ([user.email] if turns else [])
+    stored = chat.get_messages("t")
+    assert [part.content for part in parts_of(stored, "user-prompt")] == prompts
+    assert len(parts_of(stored, "system-prompt")) == 1
+
+
+def test_a_window_keeps_the_turn_that_an_approval_resumes(user, use_agent):
+    use_agent(windowed(0))
+    chat.ask("t", "one", user=user)
+    [interrupt] = chat.ask("t", prompt := script(call("refund", label="r"))).interrupts
+
+    assert chat.approve("t", interrupt.id, by=user).text == "Done."
+    assert sent("user-prompt") == [prompt]
+
+
+class Summarize(AbstractCapability):
+    def __init__(self, keep):
+        self.keep, self.count = keep, 0
+
+    async def before_model_request(self, ctx, request_context):
+        if ctx.prompt == "compact":
+            ctx.request_compaction()
+        return request_context
+
+    async def compact_history(self, ctx, request):
+        self.count += 1
+        part = CompactionPart(f"Summary {self.count}")
+        summary = ModelRequest([*history.system_prompt(request.messages), part])
+        messages = [summary, *request.messages[-self.keep :]]
+        return CompactionResult(messages=messages, part=part, handler="test", kept_from=1)
+
+
+@pytest.mark.parametrize("window", [None, 4])
+@pytest.mark.parametrize("kept_turns", [0, 1, 3])
+def test_pydantic_ais_compaction_lasts_and_loses_nothing(user, use_agent, window, kept_turns):
+    summarize = Summarize(keep=2 * kept_turns + 1)
+    agent = Agent(agents.model, system_prompt=SYSTEM_PROMPT, capabilities=[summarize])
+    use_agent(windowed(window, agent))
+    prompts = ["a", "b", "c", "d", "compact", "e", "compact", "f"]
+
+    for prompt in prompts:
+        chat.ask("t", prompt, user=user)
+
+    assert sent("compaction") == ["Summary 2"]
+    assert sent("user-prompt") == prompts[-2 - kept_turns :]
+    assert sent("system-prompt") == [SYSTEM_PROMPT]
+    expected = [text for prompt in prompts for text in [prompt, f"You said: {prompt}"]]
+    assert words_of(chat.get_messages("t")) == expected

@@ -1,0 +1,48 @@
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import connection
+
+from conversation_kit import chat, records
+from conversation_kit.history import Record
+from tests.support import agents
+from tests.support.staffing import save_thread, turn
+from tests.support.stored import words_of
+
+LONG = "a" * records.WORTH_CACHING
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(monkeypatch):
+    monkeypatch.setattr(records, "cache", records.RecordCache())
+
+
+def test_a_thread_is_parsed_once(any_store, user):
+    save_thread("t", turn(LONG), user)
+    first = async_to_sync(records.read)("t").messages[0]
+
+    chat.ask("t", "More")
+
+    assert async_to_sync(records.read)("t").messages[0] is first
+
+
+def test_a_write_in_raw_sql_is_not_missed(user):
+    save_thread("t", turn(LONG + "old"), user)
+    chat.ask("t", "More")
+
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "UPDATE conversation_kit_thread SET conversation = REPLACE(conversation, 'old', 'new')"
+        )
+    chat.ask("t", "And more")
+
+    assert words_of(agents.requests[-1])[0] == words_of(chat.get_messages("t"))[0] == LONG + "new"
+
+
+def test_the_cache_is_bounded_by_bytes(settings):
+    settings.CONVERSATION_KIT_HISTORY_CACHE_BYTES = 2 * len(LONG) * records.BYTES_PER_CHARACTER
+
+    for thread_id in "abac":
+        records.cache.put(thread_id, Record(LONG))
+    records.cache.put("huge", Record(LONG * 3))
+
+    assert [key for key in ["a", "b", "c", "huge"] if records.cache.get(key)] == ["a", "c"]

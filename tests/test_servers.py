@@ -1,0 +1,33 @@
+"""Under Uvicorn, where the ASGI lifespan does what a Twisted trigger does under Daphne."""
+
+import asyncio
+
+import httpx
+from asgiref.sync import sync_to_async
+
+from conversation_kit.models import Run
+from tests.support.agents import hold, say, script
+from tests.support.http import URL, events_in, turn
+from tests.support.sockets import text_of
+from tests.support.stored import stored_messages, words_of
+
+UVICORN = "-m uvicorn --host 127.0.0.1 --port {port} conversation_kit.asgi:application"
+
+
+async def test_both_transports_and_a_graceful_stop(serve, connect, gate):
+    server = await sync_to_async(serve)(command=UVICORN)
+    socket = await connect(server=server)
+    async with httpx.AsyncClient(headers={"Cookie": socket.cookie}, trust_env=False) as http:
+        assert "<conversation-chat" in (await http.get(f"{server.url}/chat/")).text
+        response = await http.post(server.url + URL, json=turn("Hi"))
+    assert text_of(events_in(response.content)) == text_of(await socket.until()) == "You said: Hi"
+    await socket.send({"prompt": script(say("So far"), hold(gate), say("!"))})
+    await socket.until("TEXT_MESSAGE_CONTENT")
+
+    server.process.terminate()
+    await socket.close_code()
+    gate.touch()
+
+    await asyncio.to_thread(server.process.wait, 30)
+    assert words_of(await stored_messages())[-1] == "So far!"
+    assert await Run.objects.filter(status="finished").acount() == 2

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import from_json, to_json, to_jsonable_python
 
+from . import arrays
 from .text import mend
 
 #: The key in a message's ``metadata`` under which the kit keeps its marks.
@@ -26,6 +28,9 @@ MARKS = "conversation_kit"
 
 # Pydantic's JSON parser stops at 200 levels, so anything deeper could not be read back.
 MAX_DEPTH = 100
+
+SLICED_ABOVE = 2_000_000
+SLICE_CHARS = 200_000
 
 M = TypeVar("M", bound=ModelMessage)
 
@@ -44,7 +49,7 @@ class Record:
         if not text or text.isspace():
             return cls(text)
         try:
-            return cls(text, ModelMessagesTypeAdapter.validate_json(text))
+            return cls(text, _validate(text))
         except ValidationError as error:
             return cls(text, problem=describe(error))
         except (ValueError, TypeError, KeyError) as error:  # Raised by Pydantic AI's own checks.
@@ -68,6 +73,15 @@ class Record:
             Record(to_json(raw[:index]).decode(), self.messages[:index]),
             Record(to_json(raw[index:]).decode(), self.messages[index:]),
         )
+
+
+def _validate(text: str) -> list[ModelMessage]:
+    """Take a huge text in slices, since one call holds the GIL and with it every other chat."""
+    if len(text) > SLICED_ABOVE:
+        with suppress(ValueError, RecursionError):  # The whole text gives the better error.
+            slices = arrays.slices(text, SLICE_CHARS)
+            return [m for part in slices for m in ModelMessagesTypeAdapter.validate_json(part)]
+    return ModelMessagesTypeAdapter.validate_json(text)
 
 
 def describe(error: ValidationError) -> str:

@@ -1,8 +1,11 @@
+import itertools
+import json
+
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import connection
 
-from conversation_kit import chat, records
+from conversation_kit import chat, history, records
 from conversation_kit.history import Record
 from tests.support import agents
 from tests.support.staffing import save_thread, turn
@@ -46,3 +49,24 @@ def test_the_cache_is_bounded_by_bytes(settings):
     records.cache.put("huge", Record(LONG * 3))
 
     assert [key for key in ["a", "b", "c", "huge"] if records.cache.get(key)] == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        (VALID := history.dump([*turn('"], [' * 40), *turn("b"), *turn("c")])),
+        json.dumps(json.loads(VALID), indent=1) + "\n",
+        VALID[:-1],
+        VALID + "]",
+        VALID[:-1] + ",]",
+        VALID[:-1] + ', {"role": "x"}]',
+        " [ ] ",
+    ],
+    ids=itertools.count(),
+)
+def test_a_text_parsed_in_slices_gives_the_same_record(monkeypatch, text):
+    whole = Record.parse(text)
+    monkeypatch.setattr(history, "SLICED_ABOVE", 0)
+    monkeypatch.setattr(history, "SLICE_CHARS", 700)
+
+    assert Record.parse(text) == whole

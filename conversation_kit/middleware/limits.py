@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db.models import F, Sum
+from django.db.models import F, Q, Sum
 from django.template.defaultfilters import filesizeformat
 from django.utils import formats, timezone
 from django.utils.translation import gettext
@@ -61,9 +61,12 @@ def _exceeds(record: history.Record, limit: int) -> bool:
 
 def _check_rate(payer: str) -> None:
     runs = Run.objects.using(kit_connection().alias).filter(payer=payer)
-    recent = runs.filter(started_at__gt=timezone.now() - timedelta(minutes=1))
-    if recent.count() >= (conf.RATE_LIMIT or 0):
+    since = timezone.now() - timedelta(minutes=1)
+    found = runs.filter(Q(started_at__gt=since) | Q(live=True)).values_list("started_at", "live")
+    if sum(started > since for started, _ in found) >= (conf.RATE_LIMIT or 0):
         raise Refused("rate_limited", gettext("Too many messages. Wait a minute and try again."))
+    if sum(bool(live) for _, live in found) < conf.MAX_LIVE_RUNS:
+        return
     if runs.filter(live=True).exclude(lease_lapsed()).count() >= conf.MAX_LIVE_RUNS:
         message = gettext("Too many answers are being written. Wait for one to finish.")
         raise Refused("rate_limited", message)

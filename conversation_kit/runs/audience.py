@@ -146,9 +146,11 @@ class Audience:
 
     async def _poll(self, thread_ids: Collection[str] | None = None) -> None:
         self._copies = {key: log for key, log in self._copies.items() if not log.ended}
+        # A thread whose run is in this process needs no poll: its heartbeat would notice.
+        here = {log.thread_id for key in self.local if (log := self._logs.get(key))}
         try:
             async with asyncio.timeout(POLL_TIMEOUT_SECONDS):
-                await self._refresh(thread_ids or self._threads())
+                await self._refresh(thread_ids or self._threads() - here)
         except Exception:
             self._outage.report()
         else:

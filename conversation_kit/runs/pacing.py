@@ -1,18 +1,21 @@
 """Merging a model's deltas before the agent's own, costly, event pipeline sees them."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
 from typing import Any
 
+from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
     ModelResponse,
+    ModelResponsePart,
     ModelResponseStreamEvent,
     PartDeltaEvent,
+    PartStartEvent,
     TextPartDelta,
     ThinkingPartDelta,
 )
@@ -26,16 +29,35 @@ INTERVAL = 0.05
 BURST = 256
 
 
+#: Is offered more words for a part that has started, and says whether it took them.
+Shortcut = Callable[[ModelResponsePart, PartDeltaEvent], bool]
+
+SOME_WORDS = PartDeltaEvent(index=0, delta=TextPartDelta(""))
+
+
 class Pacing(AbstractCapability[Any]):
+    def __init__(self, shortcut: Shortcut) -> None:
+        self.shortcut: Shortcut | None = shortcut
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        # Words skip the pipeline only if none of the host's code would see or change them there.
+        root = ctx.root_capability
+        if root is None or root.has_wrap_run_event_stream or root.listens_to(SOME_WORDS):
+            self.shortcut = None
+
     def get_wrapper_model(self, model: Model) -> Model:
-        return PacedModel(model)
+        return PacedModel(model, self.shortcut)
 
 
 class PacedModel(WrapperModel):
+    def __init__(self, wrapped: Model, shortcut: Shortcut | None) -> None:
+        super().__init__(wrapped)
+        self.shortcut = shortcut
+
     @asynccontextmanager
     async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamedResponse]:
         async with super().request_stream(*args, **kwargs) as response:
-            paced = PacedResponse(response)
+            paced = PacedResponse(response, self.shortcut)
             try:
                 yield paced
             finally:
@@ -45,9 +67,9 @@ class PacedModel(WrapperModel):
 class PacedResponse(StreamedResponse):
     """Reads ahead in a task of its own, so that a pause in the model holds nothing back."""
 
-    def __init__(self, wrapped: StreamedResponse) -> None:
+    def __init__(self, wrapped: StreamedResponse, shortcut: Shortcut | None) -> None:
         super().__init__(wrapped.model_request_parameters)
-        self.wrapped = wrapped
+        self.wrapped, self.shortcut = wrapped, shortcut
         self._waiting: list[ModelResponseStreamEvent] = []
         self._ready = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -62,30 +84,42 @@ class PacedResponse(StreamedResponse):
     async def _get_event_iterator(self) -> AsyncIterator[ModelResponseStreamEvent]:
         self._reader = reader = asyncio.create_task(self._read())
         reader.add_done_callback(lambda _: self._ready.set())
+        started: dict[int, ModelResponsePart] = {}
         while self._waiting or not reader.done():
             await self._ready.wait()
             self._ready.clear()
             batch, self._waiting = self._waiting, []
             for event in merged(batch):
-                yield event
+                if isinstance(event, PartStartEvent):
+                    started[event.index] = event.part
+                if not self._took_shortcut(event, started):
+                    yield event
         reader.result()
+
+    def _took_shortcut(
+        self, event: ModelResponseStreamEvent, started: dict[int, ModelResponsePart]
+    ) -> bool:
+        if self.shortcut is None or (index := _part_of_plain_words(event)) not in started:
+            return False
+        assert isinstance(event, PartDeltaEvent)
+        return self.shortcut(started[index], event)
 
     async def _read(self) -> None:
         loop = asyncio.get_running_loop()
-        due = 0.0
+        sent = 0.0
         async for event in self.wrapped:
             self._waiting.append(event)
             if not isinstance(event, PartDeltaEvent):
                 self._ready.set()
-                due = 0.0  # A part's start may be empty, and its first words must not wait.
-            elif len(self._waiting) == 1 or not due:
+                sent = 0.0  # A part's start may be empty, and its first words must not wait.
+            elif len(self._waiting) == 1 or not sent:
                 now = loop.time()
-                if now >= due:
+                if not sent or now - sent >= INTERVAL:
                     self._ready.set()
-                    due = now + INTERVAL
+                    sent = now
                 else:
-                    self._timer = loop.call_at(due, self._ready.set)
-                    due += INTERVAL
+                    sent = now + INTERVAL
+                    self._timer = loop.call_at(sent, self._ready.set)
             if len(self._waiting) % BURST == 0:
                 await asyncio.sleep(0)
 

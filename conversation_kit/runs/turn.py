@@ -23,6 +23,9 @@ from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
     ModelResponse,
+    ModelResponsePart,
+    PartDeltaEvent,
+    PartStartEvent,
     ToolReturnPart,
 )
 from pydantic_ai.usage import RunUsage
@@ -83,6 +86,7 @@ class Turn:
         self._conversation: Callable[[], Conversation | None] = lambda: None
         self._earlier_steps: list[ModelMessage] = []
         self._compactions: list[CompactionRecord] = []
+        self._latest_start: PartStartEvent | None = None
         self._ended = False
         for message in claim.opening:
             for part in message.parts:
@@ -135,16 +139,26 @@ class Turn:
         async for event in events:
             if isinstance(event, CompactionEndEvent):
                 self._compactions.append(event.record)
+            elif isinstance(event, PartStartEvent):
+                self._latest_start = event
             self.narrator.tell(event)
             self.revision += 1
         self.narrator.end_step()
+
+    def _take_words(self, part: ModelResponsePart, event: PartDeltaEvent) -> bool:
+        # By identity: the pipeline may renumber parts, or hold one back.
+        if self._latest_start is None or self._latest_start.part is not part:
+            return False
+        self.narrator.tell(PartDeltaEvent(index=self._latest_start.index, delta=event.delta))
+        self.revision += 1
+        return True
 
     async def _options(self, assistant: Assistant) -> dict[str, Any]:
         claim, request = self.claim, self.claim.request
         capabilities: list[AbstractCapability[Any]] = [
             SendAttachments(request.thread_id),
             self.supervision,
-            Pacing(),
+            Pacing(self._take_words),
         ]
         given = self._given(assistant)
         if given.messages and not history.system_prompt(given.messages):

@@ -1,6 +1,5 @@
 """Reading the files that people import: an export, or Pydantic AI's own message JSON."""
 
-import json
 import re
 from collections.abc import Iterator
 from itertools import chain
@@ -10,14 +9,11 @@ from django.template.defaultfilters import filesizeformat
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from conversation_kit import history
+from conversation_kit import arrays, history
 from conversation_kit.conf import conf
 from conversation_kit.history import Record
 
 from .schema import STAMP, ThreadRecord
-
-#: What goes between a JSON array's items.
-PADDING = re.compile(r"[\s,]*")
 
 
 class BadRecord(Exception):
@@ -79,17 +75,6 @@ def _messages(text: str) -> tuple[int, Item]:
     record = Record.parse(to_json(data).decode())  # Compact, however the file was laid out.
     if not record.problem:
         return 1, record
-    faulty = (n for n, item in enumerate(data) if Record.parse(to_json([item]).decode()).problem)
-    return _line_of(next(faulty, 0), text), BadRecord(
-        f"Not a Pydantic AI message: {record.problem}"
-    )
-
-
-def _line_of(index: int, array: str) -> int:
-    start = end = array.index("[") + 1
-    for _ in range(index + 1):
-        padding = PADDING.match(array, end)
-        assert padding
-        start = padding.end()
-        end = json.JSONDecoder().raw_decode(array, start)[1]
-    return array.count("\n", 0, start) + 1
+    faulty = (a for a, b in arrays.spans(text) if Record.parse(f"[{text[a:b]}]").problem)
+    fault = BadRecord(f"Not a Pydantic AI message: {record.problem}")
+    return text.count("\n", 0, next(faulty, 0)) + 1, fault

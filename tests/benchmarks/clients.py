@@ -9,17 +9,15 @@ from itertools import accumulate
 import httpx2
 import websockets
 
-from .model import prompt_for, tokens
+from .model import STAMP_CHARS, prompt_for, tokens
 
 
 @dataclass
 class Answer:
-    #: For each token, the seconds by which it came later than from a server that costs nothing.
+    #: Seconds from the prompt.
+    first_token: float
+    #: For each token, the seconds from when the model was due to send it.
     delays: list[float]
-
-    @property
-    def first_token(self):
-        return self.delays[0]
 
 
 class Client:
@@ -28,12 +26,17 @@ class Client:
         async for frame in self.frames(prompt_for(count, pause), **fields):
             if frame["type"] == "TEXT_MESSAGE_CONTENT":
                 deltas.append(frame["delta"])
-                arrivals.append(time.monotonic() - sent)
-        if frame["type"] != "RUN_FINISHED" or "".join(deltas) != "".join(tokens(count)):
+                arrivals.append(time.monotonic())
+        stamp, words = (text := "".join(deltas))[:STAMP_CHARS], text[STAMP_CHARS:]
+        if frame["type"] != "RUN_FINISHED" or words != "".join(tokens(count)):
             raise RuntimeError(f"An answer was not whole. Its last frame: {frame}")
         received = list(accumulate(map(len, deltas)))
         ends = enumerate(accumulate(map(len, tokens(count))))
-        return Answer([arrivals[bisect_left(received, end)] - n * pause for n, end in ends])
+        delays = [
+            arrivals[bisect_left(received, STAMP_CHARS + end)] - float(stamp) - n * pause
+            for n, end in ends
+        ]
+        return Answer(arrivals[0] - sent, delays)
 
 
 class SocketClient(Client):

@@ -20,6 +20,7 @@ from pydantic_ai.models.function import FunctionModel
 from conversation_kit.assistants import Assistant
 
 SYSTEM_PROMPT = "You answer questions about orders."
+STAMP_CHARS = 16
 MARKDOWN = """\
 Your order **A-1001** left the warehouse on Monday and is now with the carrier, who expects to
 deliver it by Thursday. If nobody is at home, the parcel goes to the nearest pick-up point and
@@ -45,6 +46,8 @@ async def answer(messages, info):
     _, count, _, pause, *_ = messages[-1].parts[-1].content.split()
     start = time.monotonic()
     for number, token in enumerate(tokens(int(count))):
+        if not number:  # The clock is the machine's, so a client can tell each token's delay.
+            token = f"{start:0{STAMP_CHARS}.4f}{token}"
         if (early := start + number * float(pause) - time.monotonic()) > 0:
             await asyncio.sleep(early)
         yield token

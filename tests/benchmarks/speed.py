@@ -38,7 +38,7 @@ async def capacity(bench):
 
     async def holds(contender, streams):
         async with contender.clients([None] * streams) as clients:
-            answers = await ask_all(clients, bench.size(300, 10), 0.02, over=bench.size(3, 0.1))
+            answers = await ask_all(clients, bench.size(1000, 10), 0.02, over=bench.size(15, 0.1))
         delays = [delay for answer in answers for delay in answer.delays]
         return quantiles(delays, n=100)[-1] < DELAY_LIMIT
 
@@ -46,10 +46,10 @@ async def capacity(bench):
         held, failed = dict.fromkeys(contenders, 0), {}
         for contender in contenders:
             await contender.warm_up()
-        for _ in range(bench.size(7, 1)):  # Double until it fails, then bisect.
+        for _ in range(bench.size(6, 1)):  # Double until it fails, then bisect.
             for contender in contenders:
                 low, high = held[contender], failed.get(contender)
-                streams = (low + high + 1) // 2 if high else low * 2 or bench.size(128, 2)
+                streams = (low + high + 1) // 2 if high else low * 2 or bench.size(64, 2)
                 (held if await holds(contender, streams) else failed)[contender] = streams
     for contender, streams in held.items():
         ratio = streams / (held[contenders[0]] or 1)

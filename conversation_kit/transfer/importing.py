@@ -52,7 +52,8 @@ class Importer:
         if self.sanitizing:  # Its id, owner, runs and files are claims too.
             return self._new_thread(Record.parse(item.conversation))
         record = self._for_this_site(item)
-        if existing := exporting.record_of(record.id):
+        taken = Thread.objects.filter(pk=record.id).exists()
+        if taken and (existing := exporting.record_of(record.id)):
             if self.skipping_existing or self._for_this_site(existing) == record:
                 return None
         elif uses_own_column() or stored_text(record.id) is None:

@@ -131,7 +131,7 @@ async def lists(bench):
     with bench.serve("kit") as [kit]:
         async with http_client(cookie) as http:
             for count in bench.size([10_000, 100_000], [100, 1000]):
-                await sync_to_async(_fill_up)(owner, count)
+                await sync_to_async(fill_up)(owner, count)
                 for page, path in pages.items():
                     samples[page][f"{page}, {count:,} threads"] = [
                         await _seconds_to_get(http, kit.server.url + path)
@@ -142,7 +142,7 @@ async def lists(bench):
             yield line
 
 
-def _fill_up(owner, count):
+def fill_up(owner, count):
     Thread.objects.exclude(owner=owner).update(owner=owner)
     text = conversation(2)
     threads = (

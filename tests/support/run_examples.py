@@ -28,6 +28,9 @@ def main(pages):
             count += 1
             module = sys.modules[f"example_{count}"] = types.ModuleType(f"example_{count}")
             exec(compile(source, page, "exec"), vars(module))
+            for name, test in vars(module).items():
+                if name.startswith("test_"):
+                    test()
     print(f"Ran {count} examples")
 
 

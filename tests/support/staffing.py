@@ -8,7 +8,7 @@ from pathlib import Path
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Permission
 from django.core.files.base import ContentFile
-from django.core.management import CommandError, call_command
+from django.core.management import call_command
 from django.test import Client
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 
@@ -74,10 +74,7 @@ def reads_conversations(queries):
 def command(*arguments):
     """Run a management command, and return what it printed."""
     output = StringIO()
-    try:
-        call_command(*map(str, arguments), stdout=output, stderr=output)
-    except CommandError as error:
-        raise CommandError(f"{output.getvalue()}{error}") from error
+    call_command(*map(str, arguments), stdout=output, stderr=output)
     return output.getvalue()
 
 

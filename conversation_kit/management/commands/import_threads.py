@@ -38,22 +38,23 @@ class Command(BaseCommand):
             if not path.is_file():  # Not a pipe either, because it is read twice.
                 raise CommandError(f"There is no file {path}.")
         importer = self.importer(options)
-        self.faults = 0
+        self.faults: list[str] = []
         total = sum(1 for _ in self.prepared(paths, importer, Progress(self.stderr, "Checked")))
         if self.faults:
-            raise CommandError("Nothing was imported.")
+            raise CommandError("\n".join(["Nothing was imported.", *self.faults]))
 
-        imported = 0
+        imported = present = 0
         for record in self.prepared(paths, importer, Progress(self.stderr, "Imported", total)):
-            if record:
-                importing.store(record)
-                imported += 1
-                if options["verbosity"] > 1 or total == 1:
-                    self.stdout.write(f"Thread {record.id}")
-        present = total - imported - self.faults
+            if record is None:
+                present += 1
+                continue
+            importing.store(record)
+            imported += 1
+            if options["verbosity"] > 1 or total == 1:
+                self.stdout.write(f"Thread {record.id}")
         self.stdout.write(f"Imported {threads(imported)}; {present:,} already here.")
         if self.faults:  # Two records share an id, or the site changed after the check.
-            raise CommandError(f"Left out {threads(self.faults)}.")
+            raise CommandError("\n".join(["These were left out.", *self.faults]))
 
     def importer(self, options: dict[str, Any]) -> Importer:
         name, agent = options["owner"], options["agent"]
@@ -78,8 +79,7 @@ class Command(BaseCommand):
                         raise item
                     yield importer.prepare(item)
                 except BadRecord as fault:
-                    self.stderr.write(f"{path}, line {line}: {fault}.")
-                    self.faults += 1
-                if self.faults == MAX_FAULTS:
+                    self.faults.append(f"{path}, line {line}: {fault}.")
+                if len(self.faults) == MAX_FAULTS:
                     return
                 progress.add()

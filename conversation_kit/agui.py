@@ -40,7 +40,7 @@ DELTA_TYPES = {
 
 
 def encode(frame: Event) -> str:
-    return to_json(frame).decode()
+    return to_json(frame, inf_nan_mode="null").decode()
 
 
 def message(entry: Entry, thread_id: str) -> Event:
@@ -139,6 +139,17 @@ def run_started(thread_id: str, run_id: str, prompt: Entry | None) -> Event:
         "protocolVersion": PROTOCOL_VERSION,
         "input": {**ids, "messages": messages, "tools": [], "context": []},
     }
+
+
+def run_finished(
+    thread_id: str, run_id: str, pending: Sequence[Approval], *, stopped: bool = False
+) -> Event:
+    outcome: Event = {"type": "cancelled" if stopped else "success"}
+    if asks := interrupts(pending):
+        outcome = {"type": "interrupt", "interrupts": asks}
+    elif calls := [call for call in pending if call.decision == Approval.Decision.OPEN]:
+        outcome["pendingToolCallIds"] = [call.tool_call_id for call in calls]
+    return {"type": "RUN_FINISHED", "threadId": thread_id, "runId": run_id, "outcome": outcome}
 
 
 def opening(entry: Entry) -> list[Event]:

@@ -75,21 +75,18 @@ class SendAttachments(AbstractCapability[Any]):
 
     def _with_files(self, message: ModelMessage) -> ModelMessage:
         assert isinstance(message, ModelRequest)
-        # If the model turned this prompt down, sending its files again would fail every turn.
-        rejected = history.marks(message).get("rejected", False)
         parts = [
-            replace(part, content=list(self._expanded(part.content, rejected)))
+            replace(part, content=list(self._expanded(part.content)))
             if isinstance(part, UserPromptPart) and not isinstance(part.content, str)
             else part
             for part in message.parts
         ]
         return replace(message, parts=parts)
 
-    def _expanded(self, items: Iterable[UserContent], rejected: bool) -> Iterator[UserContent]:
+    def _expanded(self, items: Iterable[UserContent]) -> Iterator[UserContent]:
         for item in items:
-            is_text = isinstance(item, str | TextContent)
-            yield item if is_text or not rejected else "[A file that could not be read]"
-            if not rejected and (file := attachment_of(item)):
+            yield item
+            if file := attachment_of(item):
                 yield self.contents.get(file.attachment_id, "[The file is no longer available]")
 
     def _read(self, ids: set[str]) -> dict[str, UserContent]:

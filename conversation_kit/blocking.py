@@ -6,10 +6,10 @@ has to outlive its caller, and a provider's HTTP client cannot serve two loops a
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextvars import Context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync
 
@@ -60,6 +60,17 @@ def callers_loop() -> asyncio.AbstractEventLoop:
 
     loop = async_to_sync(running)()
     return loop if loop.is_running() else lasting_loop()
+
+
+def call(function: Callable[..., Coroutine[Any, Any, T]], *args: object) -> T:
+    """Like ``async_to_sync``, but on a loop that lasts, which a store's client may depend on."""
+    loop = callers_loop()
+
+    # In the caller's context, so that the function's ORM calls come back to the caller's thread.
+    async def on_that_loop() -> T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(function(*args), loop))
+
+    return async_to_sync(on_that_loop)()
 
 
 def iterate(

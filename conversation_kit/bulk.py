@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from asgiref.sync import async_to_sync
 from django.db.models import Model, QuerySet
 
+from . import blocking
 from .models import Thread
 from .stores import get_store, uses_own_column
 
@@ -26,4 +26,4 @@ def stored_text(thread_id: str) -> str | None:
     """Load from the site's store, past the cache that is there for live chats."""
     if uses_own_column():  # On the caller's connection, and so within its transaction.
         return Thread.objects.filter(pk=thread_id).values_list("conversation", flat=True).first()
-    return async_to_sync(get_store().load)(thread_id)
+    return blocking.call(get_store().load, thread_id)

@@ -108,17 +108,16 @@ class ChatConsumer(AsyncWebsocketConsumer):
         await self.accept(subprotocol)  # First, or the browser would not learn the close code.
         try:
             identity = await self._identify()
-        except DatabaseError:
-            logger.warning("Could not open a socket on thread %.128r", self.thread_id)
+        except DatabaseError as error:
+            logger.warning("Could not open a socket on thread %.128r: %s", self.thread_id, error)
             await self._close_with(UNAVAILABLE)
             return
         if identity is None:
             await self._close_with(NOT_SIGNED_IN)
-        elif conf.rate_limited and runs.get_hub().sockets[identity.payer] >= conf.MAX_SOCKETS:
-            await self._close_with(TOO_MANY)
         else:
             self.identity = identity
-            self._start_writing()
+            self._writer = asyncio.create_task(self._write())
+            self._writer.add_done_callback(lambda _: self._joined.set())
             await self._joined.wait()
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
@@ -159,23 +158,10 @@ class ChatConsumer(AsyncWebsocketConsumer):
             case protocol.Ping():
                 await self._send_frame(protocol.PONG)
 
-    def _start_writing(self) -> None:
-        sockets, payer = runs.get_hub().sockets, self.identity.payer
-
-        def stopped(_: object) -> None:
-            self._joined.set()
-            sockets[payer] -= 1
-            if not sockets[payer]:
-                del sockets[payer]
-
-        sockets[payer] += 1
-        self._writer = asyncio.create_task(self._write())
-        self._writer.add_done_callback(stopped)
-
     async def _write(self) -> None:
         expiry = asyncio.timeout(_seconds_until(self.identity.expires_at))
         try:
-            with runs.get_hub().audience.watch(self.thread_id, self.identity) as watcher:
+            with runs.get_hub().watch(self.thread_id, self.identity) as watcher:
                 async with expiry:
                     async for update in watcher.updates():
                         if self._needs_recheck(update) and not await self._still_signed_in():
@@ -185,6 +171,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
                         self._joined.set()
         except ThreadNotFound:
             await self._close_with(NOT_FOUND)
+        except Refused:
+            await self._close_with(TOO_MANY)
         except Exception:
             if expiry.expired():
                 await self._close_with(NOT_SIGNED_IN)

@@ -1,12 +1,11 @@
 """What happens when a thread is deleted, by whatever route: deleted stays deleted."""
 
-from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.db.models import CharField
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from . import records, signals
+from . import blocking, records, signals
 from .models import Attachment, Run, Thread, Tombstone
 from .runs import nudge
 from .stores import get_store, uses_own_column
@@ -46,7 +45,7 @@ def erase_from_store(thread_id: str) -> None:
     """Delete the text from a custom store. Until this works, the tombstone remembers to."""
     # If the id has been used again since, the text is the new thread's.
     if not Thread.objects.using(kit_connection().alias).filter(pk=thread_id).exists():
-        async_to_sync(get_store().delete)(thread_id)
+        blocking.call(get_store().delete, thread_id)
     Tombstone.objects.filter(pk=Tombstone.digest_of(thread_id)).update(unerased_id="")
 
 

@@ -1,5 +1,23 @@
 from django.utils.translation import gettext
 
+STATUSES = {
+    "invalid": 400,
+    "unauthenticated": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "busy": 409,
+    "duplicate": 409,
+    "unreadable": 409,
+    "too_large": 413,
+    "not_json": 415,
+    "unsupported_type": 415,
+    "rate_limited": 429,
+    "over_budget": 429,
+    "unavailable": 503,
+}
+#: For the codes of a site's own middleware.
+OTHER_STATUS = 422
+
 
 class ChatError(Exception):
     """Carries a stable ``code`` for programs and a ``message`` fit for an end user."""
@@ -23,6 +41,10 @@ class RunFailed(ChatError):
 
 class ThreadNotFound(Exception):
     """The thread is someone else's, has no owner, or was just deleted."""
+
+
+def http_status(code: str) -> int:
+    return STATUSES.get(code, OTHER_STATUS)
 
 
 def unreadable(cause: str) -> Refused:

@@ -1,13 +1,10 @@
 """One run as a stream of its own, for clients that know AG-UI's events and no other frames."""
 
-from collections.abc import AsyncGenerator, Sequence
-
-from django.utils.translation import gettext
+from collections.abc import AsyncGenerator
 
 from . import agui, runs, transcript
 from .agui import Event
-from .conf import conf
-from .exceptions import Refused, ThreadNotFound
+from .exceptions import ThreadNotFound
 from .models import Approval
 from .requests import RunRequest
 from .runs import failures
@@ -29,33 +26,24 @@ async def run(request: RunRequest) -> Batches:
 
 async def rejoin(request: RunRequest) -> Batches:
     """Yield the thread's newest messages, inside its live run or else inside an empty one."""
-    hub, payer = runs.get_hub(), request.identity.payer
-    if conf.rate_limited and hub.sockets[payer] >= conf.MAX_SOCKETS:
-        raise Refused("rate_limited", gettext("Too many requests. Slow down."))
-    hub.sockets[payer] += 1
-    try:
-        with hub.audience.watch(request.thread_id, request.identity) as watcher:
-            snapshot = await anext(watcher.updates())
-            assert isinstance(snapshot, runs.Snapshot)
-            if not snapshot.live:
-                yield [
-                    agui.run_started(request.thread_id, request.run_id, None),
-                    _messages(snapshot.page, request.thread_id),
-                    _finished(request, snapshot.pending),
-                ]
-                return
-            log = watcher.queue[0]
-            started = log.since(0)[0]
-            prompt = started["input"]["messages"]
-            # The prompt moves to the snapshot, or clients would put it before the history.
-            opening = {**started, "input": {**started["input"], "messages": []}}
-            yield [opening, _messages(snapshot.page, request.thread_id, *prompt)]
-            async for events in _follow(log, request, position=1):
-                yield events
-    finally:
-        hub.sockets[payer] -= 1
-        if not hub.sockets[payer]:
-            del hub.sockets[payer]
+    with runs.get_hub().watch(request.thread_id, request.identity) as watcher:
+        snapshot = await anext(watcher.updates())
+        assert isinstance(snapshot, runs.Snapshot)
+        if not snapshot.live:
+            yield [
+                agui.run_started(request.thread_id, request.run_id, None),
+                _messages(snapshot.page, request.thread_id),
+                agui.run_finished(request.thread_id, request.run_id, snapshot.pending),
+            ]
+            return
+        log = watcher.queue[0]
+        started = log.since(0)[0]
+        prompt = started["input"]["messages"]
+        # The prompt moves to the snapshot, or clients would put it before the history.
+        opening = {**started, "input": {**started["input"], "messages": []}}
+        yield [opening, _messages(snapshot.page, request.thread_id, *prompt)]
+        async for events in _follow(log, request, position=1):
+            yield events
 
 
 async def _follow(log: RunLog, request: RunRequest, position: int = 0) -> Batches:
@@ -79,13 +67,3 @@ def _is_echo(event: Event, echoes: set[str]) -> bool:
 def _messages(page: transcript.Page, thread_id: str, *more: Event) -> Event:
     messages = [agui.message(entry, thread_id) for entry in page.entries]
     return {"type": "MESSAGES_SNAPSHOT", "messages": [*messages, *more]}
-
-
-def _finished(request: RunRequest, pending: Sequence[Approval]) -> Event:
-    outcome: Event = {"type": "success"}
-    if interrupts := agui.interrupts(pending):
-        outcome = {"type": "interrupt", "interrupts": interrupts}
-    elif calls := [call for call in pending if call.decision == Approval.Decision.OPEN]:
-        outcome["pendingToolCallIds"] = [call.tool_call_id for call in calls]
-    ids = {"threadId": request.thread_id, "runId": request.run_id}
-    return {"type": "RUN_FINISHED", **ids, "outcome": outcome}

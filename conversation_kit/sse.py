@@ -23,7 +23,7 @@ from django.views.decorators.http import require_POST
 from . import agui, blocking, handshake, protocol, replies, runs
 from .agui import Event
 from .conf import conf
-from .exceptions import Refused, ThreadNotFound, unavailable
+from .exceptions import Refused, ThreadNotFound, http_status, unavailable
 from .identity import Identity, identify, identify_by_session, welcome_guest
 from .models import THREAD_ID_PATTERN
 from .requests import RunRequest
@@ -33,23 +33,6 @@ logger = logging.getLogger("conversation_kit")
 
 #: How often a stream checks its sign-in, and shows proxies that it is alive.
 RECHECK_SECONDS = 5.0
-
-STATUSES = {
-    "invalid": 400,
-    "unauthenticated": 401,
-    "forbidden": 403,
-    "not_found": 404,
-    "busy": 409,
-    "duplicate": 409,
-    "unreadable": 409,
-    "too_large": 413,
-    "not_json": 415,
-    "rate_limited": 429,
-    "over_budget": 429,
-    "unavailable": 503,
-}
-#: For the codes of a site's own middleware.
-OTHER_STATUS = 422
 
 HEADERS = {
     "Content-Type": "text/event-stream",
@@ -85,8 +68,7 @@ async def _respond(request: HttpRequest) -> HttpResponseBase:
     except DatabaseError:
         logger.warning("The database failed a request to %s", request.path)
         refusal = unavailable()
-    status = STATUSES.get(refusal.code, OTHER_STATUS)
-    return JsonResponse(protocol.refused_frame(refusal, run_id), status=status)
+    return JsonResponse(protocol.refused_frame(refusal, run_id), status=http_status(refusal.code))
 
 
 def _read(request: HttpRequest) -> dict[str, Any]:

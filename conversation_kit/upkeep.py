@@ -2,11 +2,10 @@
 
 from datetime import timedelta
 
-from asgiref.sync import async_to_sync
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from . import runs
+from . import blocking, runs
 from .bulk import batches
 from .conf import conf
 from .erasure import finish_erasing
@@ -49,8 +48,11 @@ def dead_runs() -> QuerySet[Run]:
     return Run.objects.filter(lease_lapsed(), live=True)
 
 
-@async_to_sync
-async def settle_dead_run(thread_id: str) -> bool:
+def settle_dead_run(thread_id: str) -> bool:
+    return blocking.call(_settle_dead_run, thread_id)
+
+
+async def _settle_dead_run(thread_id: str) -> bool:
     hub = runs.get_hub()
     settled = await recover(thread_id, hub.id, sparing=hub.audience.local)
     runs.nudge(thread_id)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conversation_kit import protocol
+from conversation_kit import agui, protocol
 from conversation_kit.exceptions import Refused
 from conversation_kit.identity import Identity
 from conversation_kit.models import ArchivedTurn, Run, Thread
@@ -160,6 +160,10 @@ async def test_an_edit_replaces_the_rest_and_archives_it(connect, any_store):
     archived = await ArchivedTurn.objects.aget()
     assert archived.position == 2
     assert "You said: three" in archived.messages
+
+
+def test_a_frame_is_json_even_with_an_infinite_number():
+    assert agui.encode({"result": float("inf")}) == '{"result":null}'
 
 
 async def test_a_run_id_is_accepted_once(connect):

@@ -14,20 +14,11 @@ from django.views.decorators.http import require_http_methods
 from pydantic import BaseModel, ValidationError
 
 from conversation_kit import history, protocol
-from conversation_kit.exceptions import Refused
+from conversation_kit.exceptions import Refused, http_status
 from conversation_kit.identity import identify_by_hook, identify_by_session
 
 View = Callable[..., HttpResponse]
 Form = TypeVar("Form", bound=BaseModel)
-
-STATUSES = {
-    "unauthenticated": 401,
-    "not_found": 404,
-    "unreadable": 409,
-    "too_large": 413,
-    "unsupported_type": 415,
-    "rate_limited": 429,
-}
 
 
 def route(*methods: str) -> Callable[[View], View]:
@@ -55,7 +46,7 @@ def route(*methods: str) -> Callable[[View], View]:
 
 
 def refusal(code: str, message: str) -> HttpResponse:
-    return JsonResponse({"code": code, "message": message}, status=STATUSES.get(code, 400))
+    return JsonResponse({"code": code, "message": message}, status=http_status(code))
 
 
 def body_as(form: type[Form], request: HttpRequest) -> Form:

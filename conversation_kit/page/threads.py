@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
@@ -13,7 +12,7 @@ from django.utils.translation import gettext
 from pydantic import BaseModel, Field, StringConstraints
 from pydantic_ai.messages import ModelMessage
 
-from conversation_kit import agui, documents, records, transcript
+from conversation_kit import agui, blocking, documents, records, transcript
 from conversation_kit.exceptions import Refused, unreadable
 from conversation_kit.identity import Identity
 from conversation_kit.models import Feedback, Thread
@@ -145,7 +144,7 @@ def _messages_of(one_thread: QuerySet[Thread]) -> Sequence[ModelMessage]:
     if uses_own_column():  # On this request's connection: a second one could starve the pool.
         _, record = records.read_row(thread_id)
     else:
-        record = async_to_sync(records.read)(thread_id)
+        record = blocking.call(records.read, thread_id)
     if record.problem:
         raise unreadable(record.problem)
     return record.messages

@@ -10,14 +10,14 @@ from django.utils import timezone
 from django.utils.translation import gettext
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserContent, UserPromptPart
 
-from conversation_kit import attachments, history, transcript
+from conversation_kit import attachments, history
 from conversation_kit.exceptions import Refused, ThreadNotFound, unreadable
 from conversation_kit.models import Approval, Run, Thread, Tombstone
 from conversation_kit.requests import RunRequest
 from conversation_kit.text import as_title
 from conversation_kit.transactions import write_transaction
 
-from . import approvals
+from . import approvals, redo
 
 
 class Outdated(Exception):
@@ -101,7 +101,7 @@ def _take_thread(request: RunRequest) -> None:
 
 
 def _has_new_turn(request: RunRequest) -> bool:
-    if request.decisions and _resent_prompt(request) is not None:
+    if request.decisions and redo.resent(request) is not None:
         return False  # The client's chat happens to end with the question that was paused.
     return bool(request.prompt.strip() or request.files or request.attachments or request.replace)
 
@@ -119,13 +119,13 @@ def _new_turn(request: RunRequest, run: Run) -> Claim:
         *request.files,
         *attachments.attach(request.attachments, request.thread_id, request.identity),
     ]
-    message_id = request.message_id
-    if (index := _replaced_prompt(request)) is not None:
-        old_text, old_files = _split(past[index])
-        text, files = text or old_text, files or old_files
-        run.replaces, past = history.prompt_id(past[index], index), past[:index]
-    elif _resent_prompt(request) is not None:
-        message_id = ""
+    message_id = request.message_id if redo.resent(request) is None else ""
+    if again := redo.redo_of(request):
+        text = text or ([again.text] if again.text else [])
+        files = [*again.files, *(file for file in files if file not in again.files)]
+        if again.replaces:
+            run.replaces = history.prompt_id(past[again.index], again.index)
+            past, message_id = past[: again.index], request.message_id
 
     denials = approvals.deny_pending(request)
     opening: list[ModelMessage] = [] if request.stored.messages else [*request.history]
@@ -135,33 +135,3 @@ def _new_turn(request: RunRequest, run: Run) -> Claim:
     prompt = ModelRequest([UserPromptPart(content)], run_id=str(run.key), timestamp=timezone.now())
     opening.append(history.marked(prompt, id=message_id or f"{run.key}-user"))
     return Claim(run=run, request=request, past=past, opening=opening)
-
-
-def _resent_prompt(request: RunRequest) -> int | None:
-    if not request.message_id:
-        return None
-    return history.find_prompt(request.stored.messages, request.message_id)
-
-
-def _replaced_prompt(request: RunRequest) -> int | None:
-    messages = request.stored.messages
-    if request.replace:
-        if (index := history.find_prompt(messages, request.replace)) is None:
-            raise Refused("invalid", gettext("The message to replace is not in this chat."))
-        return index
-    if (index := _resent_prompt(request)) is None:
-        return None
-    # AG-UI clients regenerate and edit by resending the chat up to a stored message. A lone
-    # message with other words is more likely an id used twice, and must not cut the history.
-    unchanged = _split(messages[index])[0] == [request.prompt]
-    return index if unchanged or request.untrusted.history else None
-
-
-def _split(message: ModelMessage) -> tuple[list[str], list[UserContent]]:
-    """Return a stored prompt's words and its files."""
-    prompt = history.prompt_of(message)
-    assert prompt
-    items = [prompt.content] if isinstance(prompt.content, str) else prompt.content
-    entry = transcript.entry_for(prompt)
-    assert entry
-    return [entry.text] if entry.text else [], [i for i in items if transcript.files_in([i])]

@@ -13,7 +13,7 @@ from conversation_kit.history import Record
 from conversation_kit.models import Approval, ArchivedTurn, Run
 from conversation_kit.transactions import kit_connection
 
-from . import approvals, failures, spending
+from . import approvals, failures, redo, spending
 
 logger = logging.getLogger("conversation_kit")
 
@@ -30,6 +30,10 @@ class Ending:
     asked: Sequence[Approval] = ()
     code: str = ""
     error: str = ""
+
+    def spent(self, past: Sequence[ModelMessage], added: Sequence[ModelMessage]) -> dict[str, Any]:
+        abandoned = self.status in {Run.Status.STOPPED, Run.Status.INTERRUPTED}
+        return spending.spent(past, added, self.usage, abandoned or self.code == "timeout")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -49,17 +53,20 @@ def change_for(run: Run, ending: Ending, record: Record) -> Change:
     key, archived = str(run.key), None
     if record.messages and record.messages[-1].run_id == key:  # An earlier attempt saved it.
         added = [message for message in record.messages if message.run_id == key]
-        spent = spending.spent(record.messages[: -len(added)], added, ending.usage)
+        spent = ending.spent(record.messages[: -len(added)], added)
         return Change(ending=ending, record=record, added=added, spent=spent)
 
     index = history.find_prompt(record.messages, run.replaces) if run.replaces else None
+    if index is not None and _regenerated_nothing(run, ending, record.messages[index]):
+        spent = ending.spent(record.messages[:index], stamped(run, ending))
+        return Change(ending=ending, record=None, added=[], spent=spent)
     if index is not None:
         record, replaced = record.split(index)
         archived = ArchivedTurn(
             thread_id=run.thread_id, position=index, messages=replaced.text or ""
         )
     added = _completed(run, ending, record.messages)
-    spent = spending.spent(record.messages, added, ending.usage)
+    spent = ending.spent(record.messages, added)
     if record.problem:
         logger.error("Thread %s became unreadable; run %s is archived", run.thread_id, run)
         kept = history.serialize(added)
@@ -81,6 +88,14 @@ def change_for(run: Run, ending: Ending, record: Record) -> Change:
 def stamped(run: Run, ending: Ending) -> list[ModelMessage]:
     ids = {"run_id": str(run.key), "conversation_id": run.thread_id}
     return [replace(message, **ids) for message in ending.messages if message.parts]  # type: ignore[arg-type]
+
+
+def _regenerated_nothing(run: Run, ending: Ending, old_prompt: ModelMessage) -> bool:
+    """If so, the old answer is better than none."""
+    if any(isinstance(message, ModelResponse) and message.parts for message in ending.messages):
+        return False
+    new_prompt = Record.parse(run.prompt).messages[-1]
+    return redo.words_and_files(new_prompt) == redo.words_and_files(old_prompt)
 
 
 def _completed(run: Run, ending: Ending, past: Sequence[ModelMessage]) -> list[ModelMessage]:

@@ -4,10 +4,14 @@ import asyncio
 import sys
 import uuid
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from django.utils.translation import gettext
+
 from conversation_kit.conf import conf
+from conversation_kit.exceptions import Refused
 from conversation_kit.identity import Identity
 from conversation_kit.models import Run, Thread
 from conversation_kit.transactions import kit_connection
@@ -16,6 +20,7 @@ from .audience import Audience
 from .background import Background
 from .journal import Heartbeat
 from .relay import Notice, Relay
+from .watcher import Watcher
 
 if TYPE_CHECKING:
     from .runner import Runner
@@ -29,13 +34,28 @@ class Hub(Background):
         super().__init__()
         self.id = uuid.uuid4()
         self.runners: set[Runner] = set()
-        #: Open sockets by payer.
+        #: Open sockets and rejoined streams, by payer.
         self.sockets: Counter[str] = Counter()
         self.draining: asyncio.Task[None] | None = None
         self.relay = Relay(self, self._hear)
         self.heartbeat = Heartbeat(self.id, self)
         self.audience = Audience(self.id, self, self.relay)
         self._drain_before_daphne_stops()
+
+    @contextmanager
+    def watch(self, thread_id: str, identity: Identity) -> Iterator[Watcher]:
+        """Raises ``Refused`` if they have too many open already."""
+        payer = identity.payer
+        if conf.rate_limited and self.sockets[payer] >= conf.MAX_SOCKETS:
+            raise Refused("rate_limited", gettext("Too many requests. Slow down."))
+        self.sockets[payer] += 1
+        try:
+            with self.audience.watch(thread_id, identity) as watcher:
+                yield watcher
+        finally:
+            self.sockets[payer] -= 1
+            if not self.sockets[payer]:
+                del self.sockets[payer]
 
     def changed(self, thread_id: str) -> None:
         self._look_at(thread_id)

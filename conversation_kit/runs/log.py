@@ -81,7 +81,9 @@ class RunLog:
     ) -> None:
         """End the log with whatever the stored messages have that it lacks."""
         if not self.ended:
-            events, self.diverged = agui.remainder(self._events, self._own_entries(messages))
+            entries = self._own_entries(messages)
+            events, self.diverged = agui.remainder(self._events, entries)
+            self.diverged |= bool(self.replaces and not entries)  # The old turn stayed.
             self.append([*events, self._final_event(run, pending, output)])
 
     def abandon(self, code: str) -> None:
@@ -102,15 +104,10 @@ class RunLog:
     def _final_event(self, run: Run, pending: Sequence[Approval], output: Any) -> Event:
         if run.error_code:
             return failures.error_event(run.error_code)
-        outcome: Event = {"type": "cancelled" if run.status == Run.Status.STOPPED else "success"}
-        if interrupts := agui.interrupts(pending):
-            outcome = {"type": "interrupt", "interrupts": interrupts}
-        elif calls := [a for a in pending if a.decision == Approval.Decision.OPEN]:
-            outcome["pendingToolCallIds"] = [call.tool_call_id for call in calls]
-        event = {"type": "RUN_FINISHED", "threadId": self.thread_id, "runId": self.run_id}
-        if output is not None and len(to_json(output)) <= agui.TEXT_BYTES:
-            return {**event, "outcome": outcome, "result": output}
-        return {**event, "outcome": outcome}
+        stopped = run.status == Run.Status.STOPPED
+        event = agui.run_finished(self.thread_id, self.run_id, pending, stopped=stopped)
+        fits = output is not None and len(to_json(output)) <= agui.TEXT_BYTES
+        return {**event, "result": output} if fits else event
 
 
 def _length(event: Event) -> int:

@@ -1,20 +1,28 @@
 """How much of a conversation the model is sent. The record itself always stays whole."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Any
 
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.messages import (
     CompactionRecord,
     ModelMessage,
     ModelRequest,
     SystemPromptPart,
     ToolReturnPart,
+    UserPromptPart,
 )
 
 from conversation_kit import history
 
+from .redo import words_and_files
+
 #: The mark on a summary: how many of the turns stored before it the compaction kept as they were.
 KEPT_TURNS = "kept_turns"
+REJECTED_CHARS = 1000
 
 
 def last_turns(messages: Sequence[ModelMessage], count: int) -> Sequence[ModelMessage]:
@@ -37,6 +45,30 @@ def since_summary(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
             kept = [message for message in kept if message.parts]
             return [messages[index], *kept, *messages[index + 1 :]]
     return messages
+
+
+def harmless(message: ModelMessage) -> ModelMessage:
+    """Shorten a prompt that the model turned down, or it would fail every later turn too."""
+    if not (isinstance(message, ModelRequest) and history.marks(message).get("rejected")):
+        return message
+    text, files = words_and_files(message)
+    if len(text) <= REJECTED_CHARS and not files:
+        return message
+    note = f"{text[:REJECTED_CHARS]}\n[The rest of this message could not be accepted.]"
+    parts = [UserPromptPart(note) if isinstance(p, UserPromptPart) else p for p in message.parts]
+    return replace(message, parts=parts)
+
+
+def for_processors(messages: list[ModelMessage], agent: AbstractAgent[Any, Any]) -> list[Any]:
+    """Copy the messages if a history processor might edit them, since other chats share them."""
+    capabilities: list[object] = []
+    agent.root_capability.apply(capabilities.append)
+    if not any(isinstance(capability, ProcessHistory) for capability in capabilities):
+        return messages
+    copies: list[Any] = [copy(message) for message in messages]
+    for message in copies:
+        message.parts = [copy(part) for part in message.parts]
+    return copies
 
 
 def with_summary_marked(

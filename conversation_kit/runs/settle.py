@@ -13,12 +13,12 @@ from pydantic_ai.messages import ModelMessage
 
 from conversation_kit import records, signals, transcript
 from conversation_kit.conf import conf
+from conversation_kit.history import Record
 from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, lease_lapsed
 from conversation_kit.stores import get_store, uses_own_column
 from conversation_kit.transactions import kit_connection, write_transaction
 from conversation_kit.workers import in_database, in_host
 
-from . import spending
 from .ending import Change, Ending, change_for, stamped
 from .journal import Checkpoint, held_by
 
@@ -142,7 +142,7 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
         return False
     if change.record:
         thread_fields["message_count"] = len(change.record.messages)
-        thread_fields["title"] = row.title or transcript.title_of(change.record.messages)
+        thread_fields["title"] = _title(row, change, change.record.messages)
     Thread.objects.filter(pk=row.pk).update(updated_at=now, **thread_fields)
     _archive(change)
     for approval in ending.asked:
@@ -155,6 +155,13 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
 
     kit_connection().on_commit(show_on_instance)  # Until then, a retry needs the prompt.
     return True
+
+
+def _title(row: Thread, change: Change, messages: Sequence[ModelMessage]) -> str:
+    """Keep a title, unless it quotes a question that has just been edited away."""
+    replaced = Record.parse(change.archived.messages).messages if change.archived else ()
+    is_outdated = not row.title or row.title == transcript.title_of(replaced)
+    return transcript.title_of(messages) if is_outdated else row.title
 
 
 def _archive(change: Change) -> None:
@@ -170,7 +177,7 @@ def _archive(change: Change) -> None:
 def _closed_while_ours(run: Run, ending: Ending) -> bool:
     """Whether the run ended with its thread, or in a commit whose reply never came."""
     ours = Run.objects.using(kit_connection().alias).filter(pk=run.pk, holder=run.holder, live=None)
-    spent = spending.spent([], stamped(run, ending), ending.usage)
+    spent = ending.spent([], stamped(run, ending))
     ours.filter(thread=None).update(**spent)  # Deleting a thread must not make its run free.
     if not ours.exists():
         return False

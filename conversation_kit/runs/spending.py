@@ -16,7 +16,10 @@ CHARACTERS_PER_TOKEN = 4
 
 
 def spent(
-    past: Sequence[ModelMessage], added: Sequence[ModelMessage], measured: RunUsage | None
+    past: Sequence[ModelMessage],
+    added: Sequence[ModelMessage],
+    measured: RunUsage | None,
+    abandoned: bool,
 ) -> dict[str, Any]:
     """Return a run's usage as ``Run`` fields. ``measured`` includes sub-agents, when known."""
     responses = [m for m in added if isinstance(m, ModelResponse) and m.run_id]
@@ -24,6 +27,10 @@ def spent(
     if responses and responses[-1].state != "complete" and not responses[-1].usage.output_tokens:
         # Providers report usage at a stream's end, and stopping early must not be free.
         usages.append(_estimate(responses[-1], [*past, *added]))
+    elif abandoned and added and not responses:  # Nor is stopping before the first token.
+        earlier = (message for message in reversed(past) if isinstance(message, ModelResponse))
+        silence = replace(next(earlier, ModelResponse([])), parts=[], usage=RequestUsage())
+        usages.append(_estimate(silence, [*past, *added]))
     costs = [usage.cost for usage in usages if usage.total_tokens]
     known = [cost for cost in costs if cost is not None]
     models = [response.model_name for response in responses if response.model_name]
@@ -44,9 +51,9 @@ def _estimate(response: ModelResponse, messages: Sequence[ModelMessage]) -> Requ
                 break
             if message is not response:
                 usage.input_tokens += _tokens(message)
-    with suppress(LookupError, ValueError):  # An unknown price stays unknown.
-        priced = replace(response, usage=usage)
-        usage.cost = priced.cost().total_price
+    if response.model_name:
+        with suppress(LookupError, ValueError):  # An unknown price stays unknown.
+            usage.cost = replace(response, usage=usage).cost().total_price
     return usage
 
 

@@ -37,7 +37,7 @@ def read(path: Path) -> Iterator[tuple[int, Item]]:
                 else:
                     yield _messages("\n" * (number - 1) + first + file.read())
             elif not first:
-                yield number, BadRecord("The file is empty")
+                return  # The export of no threads.
             elif first.strip() == "{":
                 yield number, BadRecord("An export has each thread on one line; this is indented")
             elif not first.lstrip().startswith("{"):

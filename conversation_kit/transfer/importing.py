@@ -5,13 +5,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 
-from asgiref.sync import async_to_sync
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.core.files.base import ContentFile
 from django.utils import timezone
 
-from conversation_kit import history, transcript
+from conversation_kit import blocking, history, transcript
 from conversation_kit.bulk import stored_text
 from conversation_kit.history import Record
 from conversation_kit.identity import Identity, User
@@ -54,7 +53,8 @@ class Importer:
         record = self._for_this_site(item)
         taken = Thread.objects.filter(pk=record.id).exists()
         if taken and (existing := exporting.record_of(record.id)):
-            if self.skipping_existing or self._for_this_site(existing) == record:
+            same = existing.owner == record.owner and self._for_this_site(existing) == record
+            if same or self.skipping_existing:
                 return None
         elif uses_own_column() or stored_text(record.id) is None:
             if Attachment.objects.filter(pk__in=[file.id for file in record.attachments]).exists():
@@ -141,7 +141,7 @@ def store(record: ThreadRecord) -> None:
                 Feedback.objects.create(**feedback.columns(), thread=thread)
         if not uses_own_column() and record.conversation is not None:
             undo.callback(thread.delete)
-            async_to_sync(get_store().save)(record.id, record.conversation)
+            blocking.call(get_store().save, record.id, record.conversation)
             Thread.objects.filter(pk=record.id).update(updated_at=record.updated_at)
         undo.pop_all()
 

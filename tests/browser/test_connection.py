@@ -137,3 +137,13 @@ async def test_a_deleted_thread_gives_way_to_a_new_one(chat):
     await expect(chat.field).to_have_value("A draft")
     await chat.ask("A draft")
     assert (await Thread.objects.aget()).pk != "t"
+
+
+async def test_an_unsent_first_prompt_comes_along_to_a_new_chat(visit, site):
+    chat = await visit("/chat/")
+    site.kill()
+    await chat.send("Never arrived")
+
+    await chat.button("New chat").click()
+
+    await expect(chat.field).to_have_value("Never arrived")

@@ -15,6 +15,7 @@ from conversation_kit.models import Run, Thread
 from tests.support import agents
 from tests.support.agents import fail, hold, say, script
 from tests.support.staffing import add_run
+from tests.support.stored import eventually
 
 
 class Capped(agents.Scripted):
@@ -67,6 +68,17 @@ async def test_a_run_that_is_cut_short_counts(connect, hub, gate, ending):
     await runner.task
 
     assert (await (await connect("next")).ask("Hello"))[-1]["code"] == "over_budget"
+
+
+async def test_a_stop_before_the_first_token_counts(connect, gate):
+    socket = await connect()
+    await socket.send({"prompt": script(hold(gate), say("word " * 300))})
+    await eventually(lambda: agents.requests)
+
+    await socket.send({"type": "stop"})
+    await socket.until()
+
+    assert (await socket.ask("Hello"))[-1]["code"] == "over_budget"
 
 
 async def test_a_cap_holds_across_processes(user, connect, serve):

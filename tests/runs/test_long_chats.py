@@ -2,12 +2,16 @@
 
 import pytest
 from pydantic_ai import Agent
-from pydantic_ai.capabilities import AbstractCapability, CompactionResult
+from pydantic_ai.capabilities import AbstractCapability, CompactionResult, ProcessHistory
+from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.messages import CompactionPart, ModelRequest
 
 from conversation_kit import chat, history
+from conversation_kit.exceptions import RunFailed
+from conversation_kit.testing import Script
 from tests.support import agents
 from tests.support.agents import SYSTEM_PROMPT, call, script
+from tests.support.staffing import save_thread, turn
 from tests.support.stored import parts_of, words_of
 
 
@@ -77,3 +81,27 @@ def test_pydantic_ais_compaction_lasts_and_loses_nothing(user, use_agent, window
     assert sent("system-prompt") == [SYSTEM_PROMPT]
     expected = [text for prompt in prompts for text in [prompt, f"You said: {prompt}"]]
     assert words_of(chat.get_messages("t")) == expected
+
+
+def test_a_prompt_that_overflowed_does_not_fail_the_next(user):
+    with Script(ModelContextWindowExceededError("m", "Too long"), "Hello.") as model:
+        with pytest.raises(RunFailed, match="context_overflow"):
+            chat.ask("t", long := "word " * 10_000, user=user)
+        chat.ask("t", "Sorry")
+
+    assert len(words_of(model.requests[-1])[0]) < 1100
+    assert words_of(chat.get_messages("t")) == [long, "Sorry", "Hello."]
+
+
+def test_a_processor_that_edits_in_place_spoils_no_one_elses_copy(user, use_agent):
+    def trim(messages):
+        messages[0].parts[0].content = "[trimmed]"
+        return messages
+
+    use_agent(Agent(agents.model, capabilities=[ProcessHistory(trim)]))
+    save_thread("t", turn(long := "word " * 10_000), user)
+
+    chat.ask("t", "More")
+
+    assert sent("user-prompt") == ["[trimmed]", "More"]
+    assert words_of(chat.get_messages("t"))[0] == long

@@ -85,6 +85,7 @@ class LocalSocket(Socket):
         self.communicator = ApplicationCommunicator(application, scope)
         await self.communicator.send_input({"type": "websocket.connect"})
         if (await self.communicator.receive_output(10))["type"] != "websocket.accept":
+            await self.close()
             raise Closed(None)
 
     async def send_raw(self, data):

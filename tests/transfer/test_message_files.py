@@ -42,7 +42,6 @@ def test_an_older_history_goes_on(run_import, path):
 @pytest.mark.parametrize(
     ("saved", "fault"),
     [
-        ("", "line 1: The file is empty"),
         ("[]", "holds no messages"),
         ("Hello", "neither an export nor"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

@@ -1,4 +1,5 @@
 import json
+from asyncio import get_running_loop
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -176,3 +177,35 @@ def test_long_commands_show_progress(user, tmp_path, monkeypatch):
     assert "Exported 1 of 2" in command("export_threads", "--output", tmp_path / "all")
     assert "Deleted 1 of 2" in command("prune_threads", "--days=0", "--batch-size=1")
     assert "Imported 1 of 2" in command("import_threads", tmp_path / "all")
+
+
+class OneLoopStore(InMemoryConversationStore):
+    """Like a client whose connections belong to the loop that opened them."""
+
+    def __getattribute__(self, name):
+        if name == "_conversations":
+            assert vars(self).setdefault("loop", get_running_loop()) is get_running_loop()
+        return super().__getattribute__(name)
+
+
+def test_the_commands_give_a_store_one_event_loop(user, export, settings):
+    settings.CONVERSATION_KIT_STORE = f"{__name__}.OneLoopStore"
+    for thread_id in "ab":
+        chat.ask(thread_id, "Hello", user=user)
+
+    path = export()
+    command("prune_threads", "--days=0")
+    command("import_threads", path)
+
+    assert len(chat.get_messages("b")) == 2
+
+
+def test_an_export_of_nothing_imports(transactional_db, export):
+    assert "Imported 0 threads" in command("import_threads", export())
+
+
+def test_another_owner_for_a_thread_that_exists_is_a_conflict(user, stranger, export):
+    save_thread("t", turn("Hello"), user)
+
+    with pytest.raises(CommandError, match="A different thread"):
+        command("import_threads", export(), "--owner", stranger.email)

@@ -146,9 +146,11 @@ class ConversationChat extends HTMLElement {
 
   #carryingDraft(changeThread) {
     const { composer } = this.#chat;
-    const { blank, draft } = composer;
+    const { draft } = composer;
     changeThread();
-    if (!blank) composer.restore({ prompt: draft.prompt, files: draft.files });
+    for (const { prompt, files } of draft.aside ? [draft, draft.aside] : [draft]) {
+      if (prompt.trim() || files.length) composer.restore({ prompt, files });
+    }
   }
 
   #name(title) {

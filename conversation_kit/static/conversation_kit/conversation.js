@@ -14,6 +14,7 @@ export class Conversation extends EventTarget {
   #liveRun = null;
   #sentRun = null;
   #loadingOlder = false;
+  #error = null;
 
   /** `chat` holds the parts that outlive a thread. Without `id`, the thread is a new one. */
   constructor(chat, id) {
@@ -80,6 +81,7 @@ export class Conversation extends EventTarget {
   async #ask({ runId = newId(), ...rest }) {
     const { view, composer, memory } = this.#chat;
     const draft = { ...rest, runId };
+    const isFirst = this.isNew;
     this.isNew = false;
     this.dispatchEvent(new Event("used"));
     memory.set(`sent:${this.id}`, draft);
@@ -91,9 +93,11 @@ export class Conversation extends EventTarget {
     try {
       await this.#run({ runId, prompt: draft.prompt, replace: draft.replace, attachments });
     } catch (error) {
-      if (error.code === "closed") return; // It is sent again when the thread is next opened.
+      const left = error.code === "closed";
+      // It is sent again when the thread is next opened, unless there is no thread to open.
+      if (left && !isFirst) return;
       composer.restore(draft);
-      view.complain(error);
+      if (!left) view.complain(error);
     } finally {
       bubble.element.remove();
     }
@@ -149,6 +153,10 @@ export class Conversation extends EventTarget {
       this.#chat.view.find(".older").hidden = !this.#transcript.older;
       this.#showProgress();
     });
+    // A regeneration that failed leaves the old answer, and so no trace of its error.
+    const isShown = this.#chat.view.find(".messages > .ending:last-child");
+    if (this.#error && !isShown) this.#chat.view.complain(this.#error);
+    this.#error = null;
     this.dispatchEvent(new CustomEvent("title", { detail: page.title }));
   }
 
@@ -156,6 +164,7 @@ export class Conversation extends EventTarget {
     const { view } = this.#chat;
     this.#transcript.apply(event);
     view.root.host.dispatchEvent(new CustomEvent("conversation-event", { detail: event }));
+    this.#error = event.type === "RUN_ERROR" ? event : null;
     if (event.type === "RUN_STARTED") {
       this.#liveRun = event.runId;
       view.announce(view.word("answering"));

@@ -28,7 +28,8 @@ export class Uploads {
   }
 
   set attachments(attachments) {
-    for (const chip of this.#chips.keys()) this.#drop(chip);
+    // One that is still on its way stays, so that it does not vanish without a word.
+    for (const [chip, { attachment }] of this.#chips) if (attachment) this.#drop(chip);
     for (const attachment of attachments) this.#finish(this.#chip(attachment.name), attachment);
   }
 

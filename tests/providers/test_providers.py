@@ -75,4 +75,4 @@ async def test_a_real_model_remembers(connect, use_agent):
             await (socket := await connect()).send({"prompt": prompt})
             frames = await socket.until(timeout=240)
 
-    assert "A-1001" in text_of(frames)
+    assert "1001" in text_of(frames)

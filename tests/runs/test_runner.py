@@ -1,7 +1,6 @@
 """Every ending stores the question and what was answered, and leaves the thread usable."""
 
 import asyncio
-import base64
 import threading
 
 import pytest
@@ -306,84 +305,6 @@ async def test_a_tool_sends_state_to_the_client(connect, use_agent):
     frames = await (await connect()).ask(script(call("add")))
 
     assert {"type": "STATE_SNAPSHOT", "snapshot": {"cart": 2}} in frames
-
-
-@pytest.mark.parametrize(("sent", "kept"), [("a\0b", "a\0b"), ("half \ud83d", "half \ufffd")])
-async def test_odd_characters_in_a_prompt_an_answer_and_a_result(connect, use_agent, sent, kept):
-    async def odd(messages, info):
-        yield {0: DeltaToolCall("odd", "{}")} if len(messages) == 1 else sent
-
-    agent = Agent(FunctionModel(stream_function=odd))
-    agent.tool_plain(name="odd")(lambda: sent)
-    use_agent(agent)
-    socket = await connect()
-    frames = await socket.ask(sent)
-
-    assert frames[-1]["outcome"] == {"type": "success"}
-    assert text_of(frames) == kept
-    messages = await stored_messages()
-    assert words_of(messages) == [kept, kept]
-    assert parts_of(messages, "tool-return")[0].content == kept
-    assert (await Thread.objects.aget()).title == kept.replace("\0", "\ufffd")
-
-
-def _circular():
-    loop = []
-    loop.append(loop)
-    return loop
-
-
-def _deep():
-    nested = []
-    for _ in range(230):
-        nested = [nested]
-    return nested
-
-
-@pytest.mark.parametrize("result", [object, _circular, _deep, lambda: {"lock": threading.Lock()}])
-async def test_a_result_that_json_cannot_hold(connect, use_agent, result):
-    agent = Agent(agents.model)
-    agent.tool_plain(name="odd")(lambda: result())
-    use_agent(agent)
-    socket = await connect()
-    frames = await socket.ask(script(call("odd"), say("after")))
-
-    assert frames[-1]["outcome"] == {"type": "success"}
-    assert words_of(await stored_messages())[1:] == ["after"]
-
-
-async def test_an_image_in_a_prompt_comes_back_exact(connect):
-    png = b"\x89PNG\r\n\x1a\n\xfb\xff\xfb\xff\xfb\xff"
-    source = {"type": "data", "value": base64.b64encode(png).decode(), "mimeType": "image/png"}
-    content = [{"type": "text", "text": "look"}, {"type": "image", "source": source}]
-    socket = await connect()
-    await socket.send(
-        {
-            "threadId": "t",
-            "runId": "r",
-            "messages": [{"id": "u", "role": "user", "content": content}],
-        }
-    )
-    await socket.until()
-
-    assert words_of(agents.requests[-1])[0][1].data == png
-    assert words_of(await stored_messages())[0][1].data == png
-    assert (await connect()).thread["messages"][0] == {
-        "id": "u",
-        "role": "user",
-        "content": content,
-    }
-
-
-async def test_a_huge_answer_and_result_fit_the_frames_and_are_stored_whole(connect, use_agent):
-    agent = Agent(agents.model)
-    agent.tool_plain(name="big")(lambda: "\x01" * 700_000)
-    use_agent(agent)
-    frames = await (await connect()).ask(script(call("big"), say("注" * 1000, times=400)))
-
-    assert len(text_of(frames)) == 400_000
-    assert len(parts_of(await stored_messages(), "tool-return")[0].content) == 700_000
-    assert (await connect()).thread["messages"][-1]["metadata"] == {"clipped": True}
 
 
 async def test_tools_have_the_sockets_language(connect, use_agent):

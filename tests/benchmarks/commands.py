@@ -21,11 +21,16 @@ async def commands(bench):
     """Peak memory of export_threads, prune_threads and import_threads"""
     path = bench.folder / "threads.jsonl"
     steps = [["export_threads", "--output", path], ["prune_threads", "--days=0"]]
+    await sync_to_async(_empty)()
     for count in bench.size([10_000, 100_000], [20]):
         await sync_to_async(fill_up)(bench.users[0], count)
-        count = await Thread.objects.acount()
         for step in [*steps, ["import_threads", path]]:
             yield f"{step[0]}, {count:,} threads: {await sync_to_async(_measure)(step)}"
+
+
+def _empty():
+    with connection.cursor() as cursor:
+        cursor.execute(f"TRUNCATE {Thread._meta.db_table} CASCADE")
 
 
 def _measure(arguments):

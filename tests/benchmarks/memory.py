@@ -77,14 +77,19 @@ async def _send_until(deadline, socket, frame):
 
 async def deaf(bench):
     """Memory while one long answer is written again and again, for a client that never reads"""
-    tokens, step = bench.size(20_000, 100), bench.size(100, 2)
+    tokens, seconds = bench.size(10_000, 100), bench.size(20, 0.1)
     with bench.serve("kit") as [kit]:
         await kit.warm_up()
         async with kit.clients([bench.new_thread()] * 2) as [reader, never_reads]:
             never_reads.socket.transport.pause_reading()
             await reader.ask(tokens)
-            yield f"before: {kit.megabytes():.1f} MB"
-            for done in range(step, 4 * step + 1, step):
-                for _ in range(step):
+            answers = 1
+            for step in range(5):
+                deadline = time.monotonic() + (seconds if step else 0)
+                while time.monotonic() < deadline:
                     await reader.ask(tokens, replace=reader.last_prompt)
-                yield f"after {done} answers of {tokens:,} tokens: {kit.megabytes():.1f} MB"
+                    answers += 1
+                ends = (c for c in kit.process.net_connections() if c.raddr)
+                sockets = sum(end.laddr.port == kit.server.port for end in ends)
+                state = f"{kit.megabytes():.1f} MB, {sockets} sockets open"
+                yield f"after {step * seconds:g} s and {answers} answers: {state}"

@@ -20,17 +20,18 @@ DELAY_LIMIT = 0.25
 
 
 async def cpu(bench):
-    """Server CPU for one answer of 500 tokens 10 ms apart, 20 at once"""
+    """Server CPU for one answer with its tokens 10 ms apart, 20 at once"""
 
-    async def one_round(contender):
+    async def one_round(tokens, contender):
         async with contender.clients([None] * 20) as clients:
             before = contender.cpu_seconds()
-            await ask_all(clients, bench.size(500, 30), pause=0.01, over=0.25)
+            await ask_all(clients, tokens, pause=0.01, over=0.25)
             return (contender.cpu_seconds() - before) / len(clients)
 
     with bench.serve("textbook", "kit", "kit with HTML", "floor", *bench.peers) as contenders:
-        for line in await compare(contenders, one_round, bench.size(3, 1)):
-            yield line
+        for tokens in bench.size([500, 100, 20], [20]):
+            for line in await compare(contenders, partial(one_round, tokens), bench.size(5, 1)):
+                yield f"{tokens} tokens, {line}"
 
 
 async def capacity(bench):

@@ -78,12 +78,14 @@ def on(*sites):
 
 @on(*({"layer": layer} for layer in ["pubsub", "core", "lossy-pubsub", "lossy-core", "none"]))
 class TestOnEveryLayer:
-    async def test_rejoining_has_no_gap_and_no_repeat(self, cluster, chat):
-        await chat.begin(cluster.a, say(" {n}", 60, 0.02), call("whoami"), say("{n} ", 20, 0.02))
+    async def test_rejoining_has_no_gap_and_no_repeat(self, cluster, chat, gate):
+        words = say(" {n}", 40, 0.02)
+        await chat.begin(cluster.a, words, call("whoami"), words, hold(gate))
         late = []
         for _ in range(5):
             late.append(await chat.open(cluster.b))
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.2)
+        gate.touch()
 
         screens = [Screen(socket.thread, *await socket.until()).lines for socket in late]
 

@@ -19,7 +19,7 @@ async def test_nothing_is_lost(tmp_path, layer, store):
 
 @pytest.mark.parametrize(
     ("safeguard", "noticed"),
-    [("journal", "prompt lost"), ("run_ids", "turn doubled"), ("tombstones", "back from deletion")],
+    [("journal", "prompt lost"), ("decisions", "ran unapproved"), ("positions", "invalid stream")],
 )
 async def test_the_checker_notices_a_missing_safeguard(tmp_path, safeguard, noticed):
     with Cluster(tmp_path, layer="pubsub", without=[safeguard]) as cluster:

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from autobahn.exception import Disconnected
 from channels.consumer import get_handler_name
 from channels.exceptions import StopConsumer
 from channels.generic.websocket import AsyncWebsocketConsumer
@@ -29,6 +31,9 @@ __all__ = ["ChatConsumer"]
 logger = logging.getLogger("conversation_kit")
 
 SUBPROTOCOL = "ag-ui"
+
+#: What sending raises, under Daphne and under other servers, before the disconnect is delivered.
+CLIENT_GONE = (Disconnected, OSError)
 
 NOT_SIGNED_IN = 4401
 NOT_FOUND = 4404
@@ -128,7 +133,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
             credit = self._budget.spend() if conf.rate_limited else 0
             if credit < -BURST_SECONDS:
                 await self._close_with(TOO_MANY)
-                return
+                raise StopConsumer  # Or it would work through the rest of the flood.
             if text_data is None and credit >= 0:
                 raise Refused("invalid", "The frame is binary; send JSON as text.")
             data = protocol.parse(text_data or "")
@@ -220,12 +225,14 @@ class ChatConsumer(AsyncWebsocketConsumer):
 
     async def _send_frame(self, frame: Event) -> None:
         if not self._closed:
-            await self.send(agui.encode(frame))
+            with suppress(*CLIENT_GONE):
+                await self.send(agui.encode(frame))
 
     async def _close_with(self, code: int) -> None:
         if not self._closed:
             self._closed = True
-            await self.close(code)
+            with suppress(*CLIENT_GONE):
+                await self.close(code)
 
 
 def _seconds_until(moment: datetime | None) -> float | None:

@@ -48,14 +48,14 @@ async def many_runs(bench):
 
 async def flood(bench):
     """Memory while a client sends frames as fast as it can, and comes back when it is closed"""
-    seconds = bench.size(3, 0.2)
+    seconds = bench.size(8, 0.2)
     for name, padding in {"small frames": 0, "frames of 1 MB": 1_000_000}.items():
         frame = json.dumps({"type": "ping", "padding": "x" * padding})
         with bench.serve("kit") as [kit]:
             await kit.warm_up()
             yield f"{name}, before: {kit.megabytes():.1f} MB"
             sent = 0
-            for step in range(1, 4):
+            for step in range(1, 5):
                 deadline, peak = time.monotonic() + seconds, 0
                 while time.monotonic() < deadline:
                     async with kit.clients([None]) as [client]:

@@ -21,6 +21,7 @@ from . import agui, blocking, handshake, protocol, runs
 from .agui import Event
 from .conf import conf
 from .exceptions import Refused, ThreadNotFound, unavailable
+from .floods import FrameBudget
 from .identity import Identity
 from .page.frames import HtmlFrames
 from .requests import RunRequest
@@ -42,22 +43,6 @@ UNAVAILABLE = 4503
 
 #: How long a socket that only listens goes on hearing a run after its user has logged out.
 RECHECK_SECONDS = 5.0
-#: A client may send this many seconds' worth of frames at once.
-BURST_SECONDS = 5
-
-
-class FrameBudget:
-    """A token bucket that can go into debt, which tells a flood from a burst."""
-
-    def __init__(self) -> None:
-        self.seconds, self.updated = float(BURST_SECONDS), time.monotonic()
-
-    def spend(self) -> float:
-        now = time.monotonic()
-        self.seconds = min(self.seconds + now - self.updated, BURST_SECONDS)
-        self.seconds -= 1 / conf.MAX_FRAMES_PER_SECOND
-        self.updated = now
-        return self.seconds
 
 
 class ChatConsumer(AsyncWebsocketConsumer):
@@ -71,13 +56,13 @@ class ChatConsumer(AsyncWebsocketConsumer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._closed = False
-        self._budget = FrameBudget()
         self._writer: asyncio.Task[None] | None = None
         self._joined = asyncio.Event()
         self._verified_at = 0.0
         self._own_run = ""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        self._budget = FrameBudget(receive)
         try:
             await super().__call__(scope, receive, send)
         except asyncio.CancelledError:
@@ -128,17 +113,17 @@ class ChatConsumer(AsyncWebsocketConsumer):
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         if self._closed:
             return
-        run_id = None
+        within_rate, run_id = self._budget.spend(), None
+        if self._budget.flooded:
+            await self._close_with(TOO_MANY)
+            await self._budget.discard_the_rest()
+            await self.websocket_disconnect({"code": TOO_MANY})
         try:
-            credit = self._budget.spend() if conf.rate_limited else 0
-            if credit < -BURST_SECONDS:
-                await self._close_with(TOO_MANY)
-                raise StopConsumer  # Or it would work through the rest of the flood.
-            if text_data is None and credit >= 0:
+            if text_data is None and within_rate:
                 raise Refused("invalid", "The frame is binary; send JSON as text.")
             data = protocol.parse(text_data or "")
             run_id = protocol.run_id_of(data)
-            if credit < 0:
+            if not within_rate:
                 raise Refused("rate_limited", gettext("Too many requests. Slow down."))
             await self._act(data)
         except Refused as refusal:

@@ -7,6 +7,7 @@ from channels.routing import URLRouter
 from django.contrib.sessions.models import Session
 from django.urls import path
 
+from conversation_kit import floods
 from conversation_kit.assistants import Assistant
 from conversation_kit.consumers import ChatConsumer
 from conversation_kit.models import Run, Thread
@@ -251,3 +252,13 @@ async def test_nothing_is_left_behind_by_a_closed_socket(connect, hub):
 
     await eventually(lambda: not (hub.sockets or hub.audience.watchers or hub.runners))
     assert await sync_to_async(Thread.objects.count)() == 1
+
+
+async def test_a_backlog_of_frames_closes_the_socket_unread(connect):
+    socket = await connect()
+
+    for _ in range(floods.MAX_BACKLOG + 2):
+        socket.communicator.input_queue.put_nowait({"type": "websocket.receive", "text": "{}"})
+
+    with pytest.raises(Closed, match="4429"):
+        await socket.receive()

@@ -47,7 +47,7 @@ def since_summary(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
     return messages
 
 
-def harmless(message: ModelMessage) -> ModelMessage:
+def shortened_if_rejected(message: ModelMessage) -> ModelMessage:
     """Shorten a prompt that the model turned down, or it would fail every later turn too."""
     if not (isinstance(message, ModelRequest) and history.marks(message).get("rejected")):
         return message
@@ -59,7 +59,9 @@ def harmless(message: ModelMessage) -> ModelMessage:
     return replace(message, parts=parts)
 
 
-def for_processors(messages: list[ModelMessage], agent: AbstractAgent[Any, Any]) -> list[Any]:
+def copied_for_processors(
+    messages: list[ModelMessage], agent: AbstractAgent[Any, Any]
+) -> list[Any]:
     """Copy the messages if a history processor might edit them, since other chats share them."""
     capabilities: list[object] = []
     agent.root_capability.apply(capabilities.append)

@@ -193,9 +193,9 @@ class Turn:
         if assistant.history_window is not None:
             paused_turn = 0 if self.claim.prompt else 1
             messages = recall.last_turns(messages, assistant.history_window + paused_turn)
-        messages = [recall.harmless(message) for message in recall.since_summary(messages)]
+        messages = [recall.shortened_if_rejected(m) for m in recall.since_summary(messages)]
         return Conversation(
-            messages=recall.for_processors(messages, assistant.agent),
+            messages=recall.copied_for_processors(messages, assistant.agent),
             new_message_index=len(messages),
             conversation_id=self.claim.request.thread_id,
         )

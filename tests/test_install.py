@@ -72,6 +72,6 @@ async def test_chat_restart_carry_on_and_delete(python, tmp_path):
                 await page.goto("/admin/conversation_kit/thread/")
                 await page.get_by_role("link", name="My order is A-1001").click()
                 await expect(page.locator(".ck-transcript")).to_contain_text("Where is it?")
-                await page.get_by_role("link", name="Delete").click()
+                await page.locator(".deletelink").click()
                 await page.get_by_role("button", name="Yes, I’m sure").click()
                 await expect(page.locator(".paginator")).to_contain_text("0 threads")

@@ -108,5 +108,9 @@ class ThreadAdmin(ThreadPages):
         with write_transaction():  # Django's own reads first, and on SQLite could then not wait.
             return super().delete_view(request, object_id, extra_context)
 
+    def response_delete(self, request: HttpRequest, obj_display: str, obj_id: Any) -> HttpResponse:
+        super().response_delete(request, obj_display, obj_id)
+        return self._redirect(request, "changelist")  # Django's needs the change permission.
+
     def delete_queryset(self, request: HttpRequest, queryset: Threads) -> None:
         sum(delete_in_batches(Thread.objects.filter(pk__in=[thread.pk for thread in queryset])))

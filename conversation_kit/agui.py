@@ -200,6 +200,8 @@ def remainder(sent: Iterable[Event], stored: Sequence[Entry]) -> tuple[list[Even
             continue
         diverged |= bool(entry.files)
         text = told.pop(entry.id, None)
+        # A result may have been sent and then lost with its process, before any checkpoint.
+        diverged |= entry.kind == "result" and text not in {None, entry.outcome}
         if text is None:
             text = ""
             events += opening(entry)
@@ -216,7 +218,7 @@ def remainder(sent: Iterable[Event], stored: Sequence[Entry]) -> tuple[list[Even
 
 
 def _replay(events: Iterable[Event]) -> tuple[dict[str, str], dict[str, Entry]]:
-    """Return the text sent so far for each entry id, and the entries still open."""
+    """Return the text sent so far for each entry id (a result's outcome), and those open."""
     told: dict[str, str] = {}
     unclosed: dict[str, Entry] = {}
     calls: dict[str, str] = {}
@@ -233,7 +235,9 @@ def _replay(events: Iterable[Event]) -> tuple[dict[str, str], dict[str, Entry]]:
                 unclosed[key] = Entry(kind="call", id=key, tool_call_id=event["toolCallId"])
             case "TEXT_MESSAGE_END" | "REASONING_END" | "TOOL_CALL_END":
                 unclosed.pop(key, None)
-            case kind if kind not in {"TOOL_CALL_RESULT", *DELTA_TYPES.values()}:
+            case "TOOL_CALL_RESULT":
+                told[key] = event["metadata"]["outcome"]
+            case kind if kind not in DELTA_TYPES.values():
                 continue
         told[key] = told.get(key, "") + event.get("delta", "")
     return told, unclosed

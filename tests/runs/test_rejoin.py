@@ -128,3 +128,10 @@ def test_copies_of_a_log_may_come_late_twice_or_never(deltas, chance):
     copy.merge(1, log.since(1))
 
     assert copy.since(0) == log.since(0)
+
+
+@pytest.mark.parametrize(("stored_as", "redraw"), [("success", False), ("interrupted", True)])
+def test_clients_redraw_if_a_result_that_they_saw_was_lost_in_a_crash(stored_as, redraw):
+    sent = agui.opening(Entry(kind="result", id="r", outcome="success"))
+
+    assert agui.remainder(sent, [Entry(kind="result", id="r", outcome=stored_as)]) == ([], redraw)

@@ -9,6 +9,7 @@ from django.middleware.csrf import get_token
 from django.shortcuts import render, resolve_url
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils.crypto import salted_hmac
+from django.utils.translation import get_language
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
@@ -35,7 +36,9 @@ def chat(request: HttpRequest) -> HttpResponse:
 
 def login_url() -> str:
     """``LOGIN_URL``, except on a new site, where the only login page is the admin's."""
-    if settings.LOGIN_URL != global_settings.LOGIN_URL or is_valid_path(str(settings.LOGIN_URL)):
+    usual = str(global_settings.LOGIN_URL)
+    paths = [usual, f"/{get_language()}{usual}"]
+    if usual != settings.LOGIN_URL or any(map(is_valid_path, paths)):
         return resolve_url(settings.LOGIN_URL)
     try:
         return reverse("admin:login")

@@ -3,10 +3,10 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 
 from django.db.models import Q
 from django.db.models.functions import Now
-from django.utils import timezone
 from django.utils.translation import gettext
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserContent, UserPromptPart
 
@@ -132,6 +132,8 @@ def _new_turn(request: RunRequest, run: Run) -> Claim:
     if calls := history.unanswered_calls(past):
         opening.append(replace(history.closing_results(calls, denials), run_id=str(run.key)))
     content = text[0] if len(text) == 1 and not files else [*text, *files]
-    prompt = ModelRequest([UserPromptPart(content)], run_id=str(run.key), timestamp=timezone.now())
+    prompt = ModelRequest(
+        [UserPromptPart(content)], run_id=str(run.key), timestamp=datetime.now(UTC)
+    )
     opening.append(history.marked(prompt, id=message_id or f"{run.key}-user"))
     return Claim(run=run, request=request, past=past, opening=opening)

@@ -1,5 +1,5 @@
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -51,6 +51,16 @@ def test_a_run_reads_as_a_transcript(boss, user):
     assert "private result" in entries(page, "result")[1]
     assert "<strong>Done</strong>" in entries(page, "assistant")[0]
     assert re.search(r"scripted\s+· [\d.]+ s\s+· 1,200 \+ 34 tokens · cost \$0.0042", page.text)
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_messages_show_the_sites_time(boss, settings, use_tz):
+    settings.USE_TZ, settings.TIME_ZONE = use_tz, "Asia/Tokyo"
+    messages = turn("When?")
+    messages[0].parts[0].timestamp = datetime(2026, 1, 1, 18, 58, tzinfo=UTC)
+    save_thread("t", messages)
+
+    assert "01/02/2026 3:58 a.m." in entries(boss.get(PAGE), "user")[0]
 
 
 def test_a_failed_run_keeps_its_half_answer_and_its_error(boss, user):

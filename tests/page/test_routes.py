@@ -1,11 +1,14 @@
 import pytest
+from django.conf.urls.i18n import i18n_patterns
+from django.contrib.auth.views import LoginView
 from django.template import Context, Template
 from django.test import Client
-from django.urls import reverse
+from django.urls import path, reverse
 from django.utils import timezone
 
 from conversation_kit import chat, transcript
 from conversation_kit.models import Feedback, Thread
+from tests import urls
 from tests.support.agents import SYSTEM_PROMPT, call, script
 from tests.support.staffing import save_thread, signed_in, turn
 
@@ -110,6 +113,15 @@ def test_the_page_leads_to_a_login(client, settings, db):
     assert client.get("/chat/?thread=t").url == "/admin/login/?next=/chat/%3Fthread%3Dt"
     settings.LOGIN_URL = "/sign-in/"
     assert client.get("/chat/").url == "/sign-in/?next=/chat/"
+
+
+def test_the_sites_login_is_found_under_a_language_prefix(client, settings, db):
+    class Translated:
+        urlpatterns = i18n_patterns(path("accounts/login/", LoginView.as_view()), *urls.urlpatterns)
+
+    settings.ROOT_URLCONF, settings.LANGUAGE_CODE = Translated, "de"
+
+    assert client.get("/de/chat/").url == "/accounts/login/?next=/de/chat/"
 
 
 def test_dropping_cookies_is_no_way_round_the_rate_limit(transactional_db, settings):

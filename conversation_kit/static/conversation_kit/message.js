@@ -1,8 +1,7 @@
 // A message with words: the user's, the assistant's, or its reasoning.
 
+import { fileLink } from "./files.js";
 import { Prose } from "./prose.js";
-
-const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 const byElement = new WeakMap();
 
@@ -37,13 +36,7 @@ export class Message {
     }
   }
 
-  /** Only a file of this site is shown. One elsewhere is offered, and never fetched unasked. */
-  showFile({ url, name, mediaType, isOwn }) {
-    const isPicture = isOwn && PICTURES.includes(mediaType);
-    const link = this.#view.make(isPicture ? "image" : "file");
-    if (isOwn || /^https?:\/\//i.test(url)) link.href = url;
-    if (isPicture) Object.assign(link.firstChild, { src: url }, name && { alt: name });
-    else if (name) link.querySelector("span").textContent = name;
-    this.element.querySelector(".files").append(link);
+  showFile(file) {
+    this.element.querySelector(".files").append(fileLink(this.#view, file));
   }
 }

@@ -1,5 +1,7 @@
 // One tool call: its arguments, its state, its result and any approval that it waits for.
 
+import { fileLink } from "./files.js";
+
 export class ToolCard {
   #view;
   #values = {};
@@ -42,6 +44,10 @@ export class ToolCard {
     if (output && outcome === "success")
       this.#unfold(); // Its arguments are the answer.
     else this.#fill({ result: parsed(content) });
+  }
+
+  showFile(file) {
+    this.element.querySelector(".files")?.append(fileLink(this.#view, file));
   }
 
   #unfold() {

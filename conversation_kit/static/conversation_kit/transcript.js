@@ -1,5 +1,6 @@
 // The messages on screen, drawn from stored pages and from a run's events.
 
+import { filesIn } from "./files.js";
 import { Message } from "./message.js";
 import { ToolCard } from "./tool-card.js";
 
@@ -147,10 +148,14 @@ export class Transcript {
   }
 
   #stored(stored, cards, html, rating) {
+    const url = this.#api.messageUrl(this.#threadId, stored.id);
     if (stored.role === "tool") {
       const card = cards.get(stored.toolCallId);
       if (card) card.settle(stored.content, stored.error ?? "success", stored.metadata);
       else this.#strays.push({ ...stored, metadata: { ...stored.metadata, ending: "" } });
+      for (const file of filesIn(stored.metadata?.files ?? [], this.#api, url)) {
+        card?.showFile(file);
+      }
       return null;
     }
     if (stored.toolCalls) {
@@ -160,32 +165,20 @@ export class Transcript {
       card.showArguments();
       return card.element;
     }
-    const message = this.#message(stored, this.#api.messageUrl(this.#threadId, stored.id));
+    const message = this.#message(stored, url);
     message.prose?.patch({ html });
     message.showRating(rating);
     message.element.querySelector(".actions")?.removeAttribute("hidden");
     return message.element;
   }
 
-  /** `url` is where the message is stored, which a live run's prompt is not yet. */
   #message({ id, role, content, metadata = {} }, url) {
     const message = new Message(this.#view, id, role);
     const parts = Array.isArray(content) ? content : [{ text: content }];
     message.element.dataset.id = id;
     message.add(parts.map((part) => part.text ?? "").join(""));
     const files = metadata.files ?? parts.filter((part) => part.source);
-    for (const [number, { source, metadata: about }] of files.entries()) {
-      const isData = source.type === "data";
-      const inline = url
-        ? `${url}files/${number}/`
-        : `data:${source.mimeType};base64,${source.value}`;
-      message.showFile({
-        url: isData ? inline : source.value,
-        name: about?.name,
-        mediaType: source.mimeType,
-        isOwn: isData || source.value.startsWith(this.#api.base),
-      });
-    }
+    for (const file of filesIn(files, this.#api, url)) message.showFile(file);
     if (metadata.clipped && url) {
       message.words.after(Object.assign(this.#view.make("clipped"), { href: `${url}text/` }));
     }

@@ -36,10 +36,12 @@ __all__ = [
     "adeny",
     "aget_messages",
     "approve",
+    "aresolve",
     "ask",
     "astream",
     "deny",
     "get_messages",
+    "resolve",
     "stream",
 ]
 
@@ -56,7 +58,7 @@ class Answer:
     outcome: Literal["success", "interrupt", "cancelled"]
     #: The agent's output: its text, or an instance of its output type. ``None`` unless success.
     output: Any
-    #: Everything that the assistant wrote in this run.
+    #: Everything that the assistant wrote in this run and did not withdraw.
     text: str
     #: The approvals that the thread now waits for.
     interrupts: Sequence[core.Interrupt]
@@ -146,6 +148,17 @@ async def adeny(thread_id: Id, interrupt_id: Id, *, by: User, reason: str = "") 
     return await _answer(await start())
 
 
+def resolve(thread_id: Id, tool_call_id: str, result: str) -> Answer:
+    """Give the result of a call that raised ``CallDeferred``. The run goes on as the owner."""
+    return _wait(_resolving(thread_id, tool_call_id, result))
+
+
+async def aresolve(thread_id: Id, tool_call_id: str, result: str) -> Answer:
+    """The async form of ``resolve``."""
+    start = await sync_to_async(_resolving)(thread_id, tool_call_id, result)
+    return await _answer(await start())
+
+
 def get_messages(thread_id: Id) -> list[ModelMessage]:
     """Return a thread's settled messages, whoever owns it. A new thread has none."""
     loop = blocking.callers_loop()
@@ -161,16 +174,18 @@ async def aget_messages(thread_id: Id) -> list[ModelMessage]:
 
 
 async def start_decided(thread_id: str, decision: Decision, by: User) -> runs.Runner:
+    request = await _as_owner(thread_id)
+    approver = None if by == request.user else by
+    return await runs.start(replace(request, decisions=[decision], approver=approver))
+
+
+async def _as_owner(thread_id: str) -> RunRequest:
     if (identity := await in_database(_owner_of, thread_id)) is None:
         raise ThreadNotFound(thread_id)
-    approver = None if by == identity.user else by
-    request = RunRequest(
-        thread_id=thread_id, identity=identity, decisions=[decision], approver=approver
-    )
-    return await runs.start(request)
+    return RunRequest(thread_id=thread_id, identity=identity)
 
 
-# These two run on the caller's thread, which has its transaction and can load its lazy user.
+# These three run on the caller's thread, which has its transaction and can load its lazy user.
 
 
 def _asking(thread_id: Id, prompt: str, user: User, agent: str, run_id: Id | None) -> Start:
@@ -210,6 +225,17 @@ def _deciding(
 
 def _in_transaction() -> bool:
     return kit_connection().in_atomic_block
+
+
+def _resolving(thread_id: Id, tool_call_id: str, result: str) -> Start:
+    _require_autocommit()
+    checked_id = _thread_id(thread_id)
+    results = {_text("tool_call_id", tool_call_id): _text("result", result)}
+
+    async def start() -> runs.Runner:
+        return await runs.start(replace(await _as_owner(checked_id), deferred_results=results))
+
+    return start
 
 
 def _require_autocommit() -> None:

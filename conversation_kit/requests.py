@@ -59,6 +59,8 @@ class RunRequest:
     approver: User = None
     #: Results of the client's own tools by call id. Only those the thread waits for count.
     tool_results: Mapping[str, str] = field(default_factory=dict)
+    #: The same for calls that raised ``CallDeferred``. These come only from the site's own code.
+    deferred_results: Mapping[str, str] = field(default_factory=dict)
 
     untrusted: Untrusted = field(default_factory=Untrusted)
 

@@ -1,7 +1,7 @@
 """Calls that a run pauses on. Only the server's own record says which exist."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -59,11 +59,8 @@ def decide(request: RunRequest) -> list[Approval]:
     """Record a request's answers, under the claim's lock. Returns every call of the pause."""
     pending = [copy(approval) for approval in request.stored.pending]
     decided = _apply_decisions(request, pending)
-    for call in pending:
-        if _is_open(call, Approval.Kind.CLIENT) and call.tool_call_id in request.tool_results:
-            call.decision = Approval.Decision.ANSWERED
-            call.reply = for_column(request.tool_results[call.tool_call_id])
-            decided.append(call)
+    decided += _apply_results(request.tool_results, pending, Approval.Kind.CLIENT)
+    decided += _apply_results(request.deferred_results, pending, Approval.Kind.EXTERNAL)
     if not decided:
         raise Refused("invalid", gettext("There is no new message, and no open call is answered."))
     _save(request, decided)
@@ -82,6 +79,9 @@ def deny_pending(request: RunRequest) -> dict[str, str]:
         if call.decision == Approval.Decision.OPEN:
             call.decision, call.reply = Approval.Decision.DENIED, MOVED_ON
             decided.append(call)
+        elif call.decision == Approval.Decision.APPROVED:  # It waited for the others, in vain.
+            call.reply = MOVED_ON
+            call.save(update_fields=["reply"])
     _save(request, decided)
     _take_up(pending)
     return {call.tool_call_id: MOVED_ON for call in pending} | denials(pending)
@@ -117,6 +117,16 @@ def _apply_decisions(request: RunRequest, pending: Sequence[Approval]) -> list[A
     return decided
 
 
+def _apply_results(
+    replies: Mapping[str, str], pending: Sequence[Approval], kind: Approval.Kind
+) -> list[Approval]:
+    answered = [call for call in pending if _is_open(call, kind) and call.tool_call_id in replies]
+    for call in answered:
+        call.decision = Approval.Decision.ANSWERED
+        call.reply = for_column(replies[call.tool_call_id])
+    return answered
+
+
 def _apply(decision: Decision, approval: Approval) -> None:
     if not decision.approved:
         approval.decision, approval.reply = Approval.Decision.DENIED, for_column(decision.reason)
@@ -128,7 +138,8 @@ def _apply(decision: Decision, approval: Approval) -> None:
 
 def _save(request: RunRequest, decided: Sequence[Approval]) -> None:
     for call in decided:
-        call.decided_by_id, call.decided_at = (request.approver or request.user).pk, timezone.now()
+        by = None if request.deferred_results else (request.approver or request.user).pk
+        call.decided_by_id, call.decided_at = by, timezone.now()
         call.save(
             update_fields=["decision", "reply", "edited_arguments", "decided_by", "decided_at"]
         )

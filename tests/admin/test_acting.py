@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from asgiref.sync import sync_to_async
 
@@ -40,6 +42,18 @@ def test_other_arguments_and_a_denial(boss, waiting, user):
     boss.post(f"{THREADS}t/approvals/{again.id}/", {"decision": "deny", "reason": "Too much"})
 
     assert results()[::2] == ["refunded 200", "Too much"]
+
+
+def test_an_approved_call_that_never_ran_says_so(boss, staff, user):
+    both = script(call("refund", label="a"), call("refund", label="b"))
+    chat.approve("t", chat.ask("t", both, user=user).interrupts[0].id, by=staff)
+
+    chat.ask("t", "Never mind")
+
+    rows = re.findall(r"<tr>.*?</tr>", boss.get(f"{THREADS}t/change/").text, re.DOTALL)
+    [approved] = [row for row in rows if "<td>Approved</td>" in row]
+    assert staff.email in approved
+    assert "The tool call did not run" in approved
 
 
 @pytest.mark.parametrize("held", [["read_thread"], ["approve_thread"]])

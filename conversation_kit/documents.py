@@ -32,6 +32,7 @@ REMARKS = {
     "interrupted": _("interrupted"),
     "denied": _("denied"),
     "retried": _("failed, and the model was asked to retry"),
+    "rewritten": _("rewritten by the agent"),
     "skipped": _("skipped"),
 }
 

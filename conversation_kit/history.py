@@ -7,6 +7,9 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from django.core.exceptions import SynchronousOnlyOperation
+from django.db.models import QuerySet
+from django.utils.functional import Promise
 from pydantic import BaseModel, ValidationError
 from pydantic_ai.messages import (
     ModelMessage,
@@ -116,18 +119,24 @@ def load(data: object) -> list[ModelMessage]:
 
 def json_safe(value: Any) -> Any:
     """Return the value itself if JSON can hold it, and otherwise the nearest thing."""
+    return value if is_json(value) else storable(value)
+
+
+def is_json(value: object) -> bool:
+    if isinstance(value, Iterator):  # Trying would use it up.
+        return False
     try:
         # Nested as deep as a tool's result lies in a checkpoint, with some to spare.
         from_json(to_json([[[[[[[[value]]]]]]]], bytes_mode="base64"))
     except ValueError:
-        return storable(value)
-    return value
+        return False
+    return True
 
 
 def storable(value: Any, parents: tuple[int, ...] = ()) -> Any:
     """Copy a value with broken text mended, and whatever JSON cannot hold described."""
-    if isinstance(value, str):
-        return mend(value)
+    if isinstance(value, str | Promise):
+        return mend(str(value))
     if id(value) in parents or len(parents) > MAX_DEPTH:
         return "…"
     parents = (*parents, id(value))
@@ -137,6 +146,9 @@ def storable(value: Any, parents: tuple[int, ...] = ()) -> Any:
         return {mend(str(key)): storable(item, parents) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [storable(item, parents) for item in value]
+    if isinstance(value, QuerySet | Iterator):
+        with suppress(SynchronousOnlyOperation):  # On the event loop, it is only described.
+            return [storable(item, parents) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = copy(value)
         for field in dataclasses.fields(value):
@@ -145,8 +157,15 @@ def storable(value: Any, parents: tuple[int, ...] = ()) -> Any:
     try:
         to_jsonable_python(value, bytes_mode="base64")
     except ValueError:
-        return mend(repr(value))
+        return _described(value)
     return value
+
+
+def _described(value: object) -> str:
+    try:
+        return mend(repr(value))
+    except Exception:  # Such as a model's, that follows a foreign key on the event loop.
+        return f"<{type(value).__name__}>"
 
 
 def marks(message: ModelMessage) -> Mapping[str, Any]:
@@ -160,6 +179,9 @@ def marked(message: M, **new: object) -> M:
 
 
 def prompt_of(message: ModelMessage) -> UserPromptPart | None:
+    """Return what the user said in a message. Tools speak to the model in the same kind of part."""
+    if marks(message).get("from_agent"):
+        return None
     return next((part for part in message.parts if isinstance(part, UserPromptPart)), None)
 
 

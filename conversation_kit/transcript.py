@@ -62,6 +62,7 @@ class Entry:
     tool_name: str = ""
     tool_call_id: str = ""
     #: On a result: success, failed, denied, interrupted, retried or skipped.
+    #: On words that the agent withdrew, which only staff see: retried or rewritten.
     outcome: str = ""
     #: On a call and its result: the "tool" is the agent's structured output.
     is_output: bool = False
@@ -170,9 +171,14 @@ def _run_entries(
     for index in range(start, end):
         message, marks = messages[index], history.marks(messages[index])
         prompt, count = history.prompt_of(message), len(found)
-        for place, part in enumerate(message.parts):
+        withdrawn = _why_withdrawn(messages, index)
+        for place, part in enumerate(_parts_with_answer(message)):
             if (entry := entry_for(part, staff=staff)) is None:
                 continue
+            if entry.kind == "user" and prompt is None:
+                entry = replace(entry, kind="system")
+            elif isinstance(part, TextPart) and place < len(message.parts):
+                entry = replace(entry, outcome=withdrawn)
             entry = replace(
                 entry,
                 id=history.prompt_id(message, index),
@@ -183,12 +189,30 @@ def _run_entries(
             if part is not prompt:
                 hidden = getattr(part, "ui_visibility", None) == "private"
                 entry = name_hidden(entry) if hidden else name(entry)
-            found.append(entry)
+            # Left out only now, so that the rest keep the ids that they were streamed under.
+            if staff or not _for_staff_only(entry):
+                found.append(entry)
         if found and (ending := marks.get("ending")):
             found[-1] = replace(found[-1], ending=str(ending))
         elif len(found) > count and _cut_off_elsewhere(messages, index, end):
             found[-1] = replace(found[-1], ending="interrupted")
     return found
+
+
+def _parts_with_answer(message: ModelMessage) -> Sequence[ModelRequestPart | ModelResponsePart]:
+    answer = history.marks(message).get("answer")
+    return [*message.parts, TextPart(answer)] if isinstance(answer, str) else message.parts
+
+
+def _why_withdrawn(messages: Sequence[ModelMessage], index: int) -> str:
+    if "answer" in history.marks(messages[index]):
+        return "rewritten"
+    following = (part for message in messages[index + 1 : index + 2] for part in message.parts)
+    return "retried" if any(isinstance(part, RetryFeedbackPart) for part in following) else ""
+
+
+def _for_staff_only(entry: Entry) -> bool:
+    return entry.kind == "system" or (entry.kind == "assistant" and bool(entry.outcome))
 
 
 def _cut_off_elsewhere(messages: Sequence[ModelMessage], index: int, end: int) -> bool:

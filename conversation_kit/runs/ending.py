@@ -101,6 +101,7 @@ def _regenerated_nothing(run: Run, ending: Ending, old_prompt: ModelMessage) -> 
 def _completed(run: Run, ending: Ending, past: Sequence[ModelMessage]) -> list[ModelMessage]:
     """Join the claim's messages to the agent's, and leave the thread ready for a prompt."""
     opening, answer = list(Record.parse(run.prompt).messages), stamped(run, ending)
+    asked = None
     if opening:
         prompt = opening[-1]
         if ending.code in failures.REJECTIONS and len(answer) <= 1:
@@ -110,9 +111,9 @@ def _completed(run: Run, ending: Ending, past: Sequence[ModelMessage]) -> list[M
             if isinstance(message, ModelResponse):
                 break
             if history.prompt_of(message):
-                answer[index] = history.marked(message, **history.marks(opening.pop()))
+                answer[index] = asked = history.marked(message, **history.marks(opening.pop()))
                 break
-    added = [*opening, *answer]
+    added = [*opening, *(m if m is asked else _not_the_users(m) for m in answer)]
 
     if ending.status == Run.Status.PAUSED:
         if added and isinstance(added[-1], ModelRequest):  # A pause is not an interruption.
@@ -125,6 +126,10 @@ def _completed(run: Run, ending: Ending, past: Sequence[ModelMessage]) -> list[M
     if added and ending.status in CUT_SHORT:
         added[-1] = history.marked(added[-1], ending=ending.status.value)
     return added
+
+
+def _not_the_users(message: ModelMessage) -> ModelMessage:
+    return history.marked(message, from_agent=True) if history.prompt_of(message) else message
 
 
 def _last_pause(run: Run) -> list[Approval]:

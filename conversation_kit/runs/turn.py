@@ -26,6 +26,7 @@ from pydantic_ai.messages import (
     ModelResponsePart,
     PartDeltaEvent,
     PartStartEvent,
+    TextPart,
     ToolReturnPart,
 )
 from pydantic_ai.usage import RunUsage
@@ -33,7 +34,7 @@ from pydantic_ai.usage import RunUsage
 from conversation_kit import history
 from conversation_kit.assistants import Assistant, call_hook, get_assistant
 from conversation_kit.attachments import SendAttachments
-from conversation_kit.workers import host_threads
+from conversation_kit.workers import host_threads, in_host
 
 from . import approvals, recall
 from .claim import Claim
@@ -61,9 +62,11 @@ class Supervision(AbstractCapability[Any]):
         return args
 
     async def after_tool_execute(self, ctx: RunContext[Any], *, result: Any, **_: Any) -> Any:
-        if isinstance(result, ToolReturn):
-            return replace(result, return_value=history.json_safe(result.return_value))
-        return history.json_safe(result)
+        value = result.return_value if isinstance(result, ToolReturn) else result
+        if history.is_json(value):
+            return result
+        value = await in_host(history.storable, value)  # A queryset, or a repr, may need the ORM.
+        return replace(result, return_value=value) if isinstance(result, ToolReturn) else value
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -112,7 +115,7 @@ class Turn:
     def messages(self) -> list[ModelMessage]:
         """Return what the agent has added so far, with the step that it is in the middle of."""
         if self._ended:
-            return self._new_messages()
+            return _with_answer(self._new_messages(), self.output)
         messages = list(self._earlier_steps)
         if parts := self.narrator.parts:
             messages.append(ModelResponse([parts[i] for i in sorted(parts)], state="interrupted"))
@@ -203,3 +206,15 @@ class Turn:
     def measured_usage(self) -> RunUsage:
         conversation = self._conversation()
         return conversation.usage if conversation else RunUsage()
+
+
+def _with_answer(messages: list[ModelMessage], output: object) -> list[ModelMessage]:
+    """Keep a text that a validator or an output function made, which no message holds."""
+    responses = [message for message in messages if isinstance(message, ModelResponse)]
+    if not (isinstance(output, str) and responses):
+        return messages
+    texts = [part.content for part in responses[-1].parts if isinstance(part, TextPart)]
+    # Text before a call of a provider's own tool is no part of the output.
+    if any("".join(texts[start:]) == output for start in range(len(texts))):
+        return messages
+    return [*messages[:-1], history.marked(messages[-1], answer=output)]

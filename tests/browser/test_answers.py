@@ -1,4 +1,5 @@
 import asyncio
+import base64
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -228,3 +229,18 @@ async def test_an_image_in_a_stored_prompt_displays(visit, user):
     chat = await visit()
 
     await expect(chat.page.locator(".user img")).to_have_js_property("naturalWidth", 1)
+
+
+async def test_a_tools_picture_displays_and_its_turn_regenerates(chat):
+    prompt = script(call("picture", data=base64.b64encode(PNG).decode()))
+    await chat.ask(prompt)
+    image = chat.page.locator(".tool img")
+    await expect(image).not_to_have_js_property("naturalWidth", 0)
+    await chat.reload()
+    await expect(image).not_to_have_js_property("naturalWidth", 0)
+    await expect(chat.page.locator(".user .text")).to_have_text([prompt])
+
+    await chat.button("Regenerate").click()
+
+    archived = await eventually(ArchivedTurn.objects.first)
+    assert archived.position == 0

@@ -4,13 +4,18 @@ import base64
 import threading
 
 import pytest
-from pydantic_ai import Agent
+from asgiref.sync import sync_to_async
+from django.contrib.auth.models import Permission
+from django.utils.translation import gettext_lazy
+from pydantic_ai import Agent, ToolReturn
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from conversation_kit.models import Thread
+from tests.accounts.models import Account
 from tests.support import agents
 from tests.support.agents import call, say, script
 from tests.support.sockets import text_of
+from tests.support.staffing import THREADS, signed_in
 from tests.support.stored import parts_of, stored_messages, words_of
 
 pytestmark = pytest.mark.usefixtures("any_store")
@@ -58,6 +63,47 @@ async def test_a_result_that_json_cannot_hold(connect, use_agent, result):
 
     assert frames[-1]["outcome"] == {"type": "success"}
     assert words_of(await stored_messages())[1:] == ["after"]
+
+
+def _a_permission():
+    return Permission.objects.get(codename="read_thread")  # Its repr follows a foreign key.
+
+
+@pytest.mark.parametrize(
+    ("result", "told"),
+    [
+        (lambda: Account.objects.values("email"), [{"email": "customer@example.com"}]),
+        (lambda: Account.objects.values_list("is_staff", flat=True).iterator(), [False]),
+        (lambda: {"answer": gettext_lazy("Yes")}, {"answer": "Yes"}),
+        (lambda: ToolReturn(Account.objects.none(), metadata=_a_permission()), []),
+        (_a_permission, "| Can read the words of a thread>"),
+    ],
+)
+async def test_a_result_made_of_djangos_objects(connect, use_agent, result, told):
+    agent = Agent(agents.model)
+    agent.tool_plain(name="odd")(lambda: result())
+    use_agent(agent)
+    frames = await (await connect()).ask(script(call("odd"), say("after")))
+
+    assert frames[-1]["outcome"] == {"type": "success"}
+    [part] = parts_of(await stored_messages(), "tool-return")
+    assert part.content.endswith(told) if isinstance(told, str) else part.content == told
+
+
+async def test_what_a_tool_tells_the_model_is_not_the_users_message(connect, use_agent, staff):
+    agent = Agent(agents.model)
+    agent.tool_plain(name="score")(lambda: ToolReturn("scored", content="Fraud score: 97"))
+    use_agent(agent)
+    prompt = script(call("score"))
+    await (await connect()).ask(prompt)
+
+    socket = await connect()
+
+    [asked] = [message for message in socket.thread["messages"] if message["role"] == "user"]
+    assert asked["content"] == prompt
+    page = await sync_to_async(lambda: signed_in(staff).get(f"{THREADS}t/change/").text)()
+    assert page.count('class="ck-entry ck-user"') == 1
+    assert '<div class="ck-plain" dir="auto">Fraud score: 97</div>' in page
 
 
 async def test_an_image_in_a_prompt_comes_back_exact(connect):

@@ -5,11 +5,12 @@ prompt is echoed.
 """
 
 import asyncio
+import base64
 import json
 import time
 from pathlib import Path
 
-from pydantic_ai import Agent, RunContext
+from pydantic_ai import Agent, BinaryContent, RunContext, ToolReturn
 from pydantic_ai.messages import ModelResponse, UserPromptPart
 from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
 
@@ -129,6 +130,12 @@ def refund(label: str, amount: int = 1, seconds: float = 0) -> str:
     ToolRun.objects.create(label=label)
     time.sleep(seconds)
     return f"refunded {amount}"
+
+
+@agent.tool_plain
+def picture(data: str) -> ToolReturn:
+    image = BinaryContent(base64.b64decode(data), media_type="image/png")
+    return ToolReturn(image, content="Describe it briefly.")
 
 
 @agent.tool_plain(ui_visibility="redacted")

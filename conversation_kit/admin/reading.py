@@ -2,6 +2,7 @@
 
 import base64
 import heapq
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from django.urls import NoReverseMatch
 from django.utils.safestring import SafeString
 
 from conversation_kit import agui, documents, markdown, transcript
-from conversation_kit.bulk import stored_text
+from conversation_kit.bulk import StoreFailed, stored_text
 from conversation_kit.history import Record
 from conversation_kit.models import ArchivedTurn, Feedback, Run, Thread
 from conversation_kit.runs.journal import Checkpoint
@@ -20,6 +21,8 @@ from conversation_kit.text import for_column
 from conversation_kit.transcript import Entry
 
 from . import figures
+
+logger = logging.getLogger("conversation_kit")
 
 ENTRIES_PER_PAGE = 50
 RUNS_PER_PAGE = 20
@@ -75,7 +78,11 @@ class Reader:
 
     def __init__(self, thread: Thread, runs: Sequence[ShownRun]) -> None:
         self.thread = thread
-        self.record = Record.parse(stored_text(thread.pk))
+        try:
+            self.record = Record.parse(stored_text(thread.pk))
+        except StoreFailed as error:
+            logger.exception("The admin could not show thread %s", thread.pk)
+            self.record = Record(problem=str(error))
         self.runs = {str(shown.run.key): shown for shown in runs}
         self.feedback = {feedback.message_id: feedback for feedback in thread.feedback.all()}
 

@@ -1,6 +1,7 @@
 """Searching threads. The database narrows the field, and the parsed words decide."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from django.utils.text import smart_split, unescape_string_literal
 from django.utils.translation import gettext_lazy as _
 
 from conversation_kit import transcript
-from conversation_kit.bulk import stored_text
+from conversation_kit.bulk import StoreFailed, stored_text
 from conversation_kit.documents import readable
 from conversation_kit.history import Record
 from conversation_kit.models import Feedback
@@ -27,11 +28,15 @@ from .listing import Threads
 MAX_OPENED = 1000
 MAX_TERMS = 10
 
+logger = logging.getLogger("conversation_kit")
+
 
 class Found(NamedTuple):
     threads: Threads
     #: False when older threads that might match were left unopened.
     complete: bool = True
+    #: How many threads the store could not load.
+    failed: int = 0
 
 
 class ScopeFilter(admin.SimpleListFilter):
@@ -70,12 +75,18 @@ def by_words(threads: Threads, terms: Sequence[str]) -> Found:
         candidates = candidates.filter(*(label | _might_hold(term) for label, term in pairs))
     flags = [ExpressionWrapper(label, BooleanField()) for label in labelled]
     rows = list(candidates.order_by("-updated_at").values_list("pk", *flags)[: MAX_OPENED + 1])
-    matches = []
+    matches, failed = [], 0
     for thread_id, *in_labels in rows[:MAX_OPENED]:
-        words = _folded("\n".join(_words(Record.parse(stored_text(thread_id)))))
+        try:
+            words = _folded("\n".join(_words(Record.parse(stored_text(thread_id)))))
+        except StoreFailed:
+            logger.exception("A search left out thread %s", thread_id)
+            failed += 1
+            continue
         if all(hit or _folded(term) in words for term, hit in zip(terms, in_labels, strict=True)):
             matches.append(thread_id)
-    return Found(threads.filter(Q(*labelled) | Q(pk__in=matches)), len(rows) <= MAX_OPENED)
+    found = threads.filter(Q(*labelled) | Q(pk__in=matches))
+    return Found(found, len(rows) <= MAX_OPENED, failed)
 
 
 def _labelled(term: str, *, may_read: bool) -> Q:

@@ -84,6 +84,9 @@ class ThreadAdmin(ThreadPages):
                 "Use a filter or more words to reach older ones."
             )
             self.message_user(request, message % figures.number(search.MAX_OPENED), "warning")
+        if found.failed:
+            message = gettext("Threads that the store could not load were not searched: %s.")
+            self.message_user(request, message % figures.number(found.failed), "warning")
         return found.threads, False
 
     @admin.display(description=_("title"), ordering="title")

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.db.models import QuerySet
 
+from conversation_kit.bulk import StoreFailed
 from conversation_kit.days import midnight
 from conversation_kit.management.progress import Progress, threads
 from conversation_kit.models import Thread
@@ -42,6 +43,8 @@ class Command(BaseCommand):
                 draft.replace(output)
         except OSError as error:
             raise CommandError(f"Nothing was written to {output}: {error.strerror}.") from error
+        except StoreFailed as error:
+            raise CommandError(f"Nothing was written to {output}. {error}.") from error
         self.stdout.write(f"Exported {threads(progress.count)} to {output}.")
 
     def chosen(self, name: str | None, since: date | None, until: date | None) -> QuerySet[Thread]:

@@ -32,6 +32,7 @@ REMARKS = {
     "interrupted": _("interrupted"),
     "denied": _("denied"),
     "retried": _("failed, and the model was asked to retry"),
+    "rejected": _("rejected by the agent"),
     "rewritten": _("rewritten by the agent"),
     "skipped": _("skipped"),
 }
@@ -82,7 +83,8 @@ def as_markdown(thread: Thread, entries: Sequence[Entry]) -> str:
             is_prose = entry.kind in {"assistant", "reasoning"} and not ACTIVE_MARKDOWN.search(text)
             blocks.append(_quoted(text) if is_prose else _fenced(text))
         for file in entry.files:
-            blocks.append(f"{gettext('File')}: {_inline(file.name or file.url or file.media_type)}")
+            label = f"{file.name} {file.url}".strip() or file.media_type
+            blocks.append(f"{gettext('File')}: {_inline(label)}")
     return "\n\n".join(blocks) + "\n"
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db.models import QuerySet
+from django.db.models.query import RawQuerySet
 from django.utils.functional import Promise
 from pydantic import BaseModel, ValidationError
 from pydantic_ai.messages import (
@@ -36,6 +37,16 @@ SLICED_ABOVE = 2_000_000
 SLICE_CHARS = 200_000
 
 M = TypeVar("M", bound=ModelMessage)
+
+
+class Result(NamedTuple):
+    outcome: Literal["success", "denied", "interrupted"]
+    text: str
+
+
+UNKNOWN = Result(
+    "interrupted", "The run ended before this call returned. It may or may not have taken effect."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +134,8 @@ def json_safe(value: Any) -> Any:
 
 
 def is_json(value: object) -> bool:
-    if isinstance(value, Iterator):  # Trying would use it up.
+    members = value.values() if isinstance(value, dict) else [value]
+    if any(isinstance(member, Iterator) for member in members):  # Trying would use it up.
         return False
     try:
         # Nested as deep as a tool's result lies in a checkpoint, with some to spare.
@@ -136,17 +148,20 @@ def is_json(value: object) -> bool:
 def storable(value: Any, parents: tuple[int, ...] = ()) -> Any:
     """Copy a value with broken text mended, and whatever JSON cannot hold described."""
     if isinstance(value, str | Promise):
-        return mend(str(value))
+        return mend(value if isinstance(value, str) else str(value))
     if id(value) in parents or len(parents) > MAX_DEPTH:
         return "…"
     parents = (*parents, id(value))
     if isinstance(value, BaseModel):
-        value = dict(value)
+        try:
+            value = value.model_dump(by_alias=True, warnings=False)  # Without excluded fields.
+        except ValueError:
+            return f"<{type(value).__name__}>"
     if isinstance(value, Mapping):
         return {mend(str(key)): storable(item, parents) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [storable(item, parents) for item in value]
-    if isinstance(value, QuerySet | Iterator):
+    if isinstance(value, QuerySet | RawQuerySet | Iterator):
         with suppress(SynchronousOnlyOperation):  # On the event loop, it is only described.
             return [storable(item, parents) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -180,9 +195,16 @@ def marked(message: M, **new: object) -> M:
 
 def prompt_of(message: ModelMessage) -> UserPromptPart | None:
     """Return what the user said in a message. Tools speak to the model in the same kind of part."""
-    if marks(message).get("from_agent"):
+    if marks(message).get("from_agent") or any(map(_may_bring_words, message.parts)):
         return None
     return next((part for part in message.parts if isinstance(part, UserPromptPart)), None)
+
+
+def _may_bring_words(part: object) -> bool:
+    """For text that other code saved, where a prompt may also follow an output or a denial."""
+    if not isinstance(part, ToolReturnPart) or part.outcome != "success":
+        return False
+    return part.tool_kind != "output" and not part.tool_name.startswith("final_result")
 
 
 def prompt_id(message: ModelMessage, index: int) -> str:
@@ -215,16 +237,15 @@ def unanswered_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
     return []
 
 
-def closing_results(calls: Iterable[ToolCallPart], denials: Mapping[str, str]) -> ModelRequest:
-    """Answer calls that will never run: denied with a reason, or with the outcome unknown."""
-    unknown = "The run ended before this call returned. It may or may not have taken effect."
+def closing_results(calls: Iterable[ToolCallPart], known: Mapping[str, Result]) -> ModelRequest:
+    """Answer calls that no run will: with what is known of each, or as of unknown outcome."""
     return ModelRequest(
         [
             ToolReturnPart(
                 call.tool_name,
-                denials.get(call.tool_call_id, unknown),
+                known.get(call.tool_call_id, UNKNOWN).text,
                 call.tool_call_id,
-                outcome="denied" if call.tool_call_id in denials else "interrupted",
+                outcome=known.get(call.tool_call_id, UNKNOWN).outcome,
                 ui_visibility=call.ui_visibility,
             )
             for call in calls

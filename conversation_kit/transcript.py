@@ -1,7 +1,7 @@
 """A conversation as people read it: a flat list of entries with stable ids."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
@@ -24,6 +24,7 @@ from pydantic_ai.messages import (
     ThinkingPart,
     UserContent,
     UserPromptPart,
+    WebCitationSource,
 )
 from pydantic_core import to_json
 
@@ -62,7 +63,7 @@ class Entry:
     tool_name: str = ""
     tool_call_id: str = ""
     #: On a result: success, failed, denied, interrupted, retried or skipped.
-    #: On words that the agent withdrew, which only staff see: retried or rewritten.
+    #: On words that the agent withdrew, which only staff see: retried, rejected or rewritten.
     outcome: str = ""
     #: On a call and its result: the "tool" is the agent's structured output.
     is_output: bool = False
@@ -147,7 +148,7 @@ def entry_for(part: ModelRequestPart | ModelResponsePart, *, staff: bool = False
         case UserPromptPart(content=content):
             return _user_entry([content] if isinstance(content, str) else content)
         case TextPart(content=text) if text:
-            return Entry(kind="assistant", text=text)
+            return Entry(kind="assistant", text=text, files=_sources(part))
         case ThinkingPart(content=text) if text:
             return Entry(kind="reasoning", text=text)
         case FilePart(content=content):
@@ -172,7 +173,7 @@ def _run_entries(
         message, marks = messages[index], history.marks(messages[index])
         prompt, count = history.prompt_of(message), len(found)
         withdrawn = _why_withdrawn(messages, index)
-        for place, part in enumerate(_parts_with_answer(message)):
+        for place, part in _placed_parts(message):
             if (entry := entry_for(part, staff=staff)) is None:
                 continue
             if entry.kind == "user" and prompt is None:
@@ -199,14 +200,41 @@ def _run_entries(
     return found
 
 
-def _parts_with_answer(message: ModelMessage) -> Sequence[ModelRequestPart | ModelResponsePart]:
-    answer = history.marks(message).get("answer")
-    return [*message.parts, TextPart(answer)] if isinstance(answer, str) else message.parts
+def _placed_parts(
+    message: ModelMessage,
+) -> Iterator[tuple[int, ModelRequestPart | ModelResponsePart]]:
+    parts = dict(enumerate(message.parts))
+    for place, part in parts.items():
+        if not isinstance(part, TextPart):
+            yield place, part
+        elif not isinstance(parts.get(place + 1), TextPart):
+            yield whole_text(parts, place)
+    if isinstance(answer := history.marks(message).get("answer"), str):
+        yield len(parts), TextPart(answer)
+
+
+def whole_text(parts: Mapping[int, object], last: int) -> tuple[int, TextPart]:
+    """Join the text that ends at a part, and say where it begins. Providers cut at citations."""
+    pieces: list[TextPart] = []
+    while isinstance(piece := parts.get(last - len(pieces)), TextPart):
+        pieces.insert(0, piece)
+    text = "".join(piece.content for piece in pieces)
+    citations = [citation for piece in pieces for citation in piece.citations or ()]
+    return last - len(pieces) + 1, TextPart(text, citations=citations)
+
+
+def _sources(part: TextPart) -> list[File]:
+    cited = (source for citation in part.citations or () for source in citation.sources)
+    titles = {s.url: s.title or "" for s in cited if isinstance(s, WebCitationSource)}
+    return [File(url=url, name=title, media_type="text/html") for url, title in titles.items()]
 
 
 def _why_withdrawn(messages: Sequence[ModelMessage], index: int) -> str:
-    if "answer" in history.marks(messages[index]):
+    marks = history.marks(messages[index])
+    if "answer" in marks:
         return "rewritten"
+    if marks.get("rejected"):
+        return "rejected"
     following = (part for message in messages[index + 1 : index + 2] for part in message.parts)
     return "retried" if any(isinstance(part, RetryFeedbackPart) for part in following) else ""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from pydantic_ai import Agent
-from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models.test import TestModel
 
 from conversation_kit import history, transcript
@@ -138,7 +138,7 @@ def long_conversation(turns, length):
         for n in range(turns)
         for message in (
             ModelRequest.user_text_prompt(f"q{n}"),
-            ModelResponse([TextPart("x" * length), TextPart(f"a{n}")]),
+            ModelResponse([ThinkingPart("x" * length), TextPart(f"a{n}")]),
         )
     ]
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, Literal
 
 from django.utils import timezone
 from django.utils.translation import gettext
@@ -14,12 +14,14 @@ from pydantic_core import to_json
 from conversation_kit import history
 from conversation_kit.assistants import PendingCall, call_hook, get_assistant
 from conversation_kit.exceptions import Refused
+from conversation_kit.history import Result
 from conversation_kit.models import Approval
 from conversation_kit.requests import Decision, RunRequest
 from conversation_kit.text import for_column
 
 DENIED = "The tool call was denied."
 MOVED_ON = "The tool call did not run: the user sent a new message instead."
+NOT_AWAITED = "The user sent a new message before the result came. The call may still take effect."
 
 
 async def ask(request: RunRequest, deferred: DeferredToolRequests) -> list[Approval]:
@@ -69,7 +71,7 @@ def decide(request: RunRequest) -> list[Approval]:
     return pending
 
 
-def deny_pending(request: RunRequest) -> dict[str, str]:
+def deny_pending(request: RunRequest) -> dict[str, Result]:
     """End the pause for a new prompt. Returns what to tell the model, by call id."""
     if any(decision.approved for decision in request.decisions):
         raise Refused("invalid", gettext("Send an approval and a new message one at a time."))
@@ -77,19 +79,29 @@ def deny_pending(request: RunRequest) -> dict[str, str]:
     decided = _apply_decisions(request, pending)
     for call in pending:
         if call.decision == Approval.Decision.OPEN:
-            call.decision, call.reply = Approval.Decision.DENIED, MOVED_ON
+            call.decision = Approval.Decision.DENIED
+            call.reply = NOT_AWAITED if call.kind == Approval.Kind.EXTERNAL else MOVED_ON
             decided.append(call)
         elif call.decision == Approval.Decision.APPROVED:  # It waited for the others, in vain.
             call.reply = MOVED_ON
             call.save(update_fields=["reply"])
     _save(request, decided)
     _take_up(pending)
-    return {call.tool_call_id: MOVED_ON for call in pending} | denials(pending)
+    never_ran = {call.tool_call_id: Result("denied", MOVED_ON) for call in pending}
+    return never_ran | known_results(pending)
 
 
-def denials(calls: Sequence[Approval]) -> dict[str, str]:
-    denied = (call for call in calls if call.decision == Approval.Decision.DENIED)
-    return {call.tool_call_id: call.reply or DENIED for call in denied}
+def known_results(calls: Sequence[Approval]) -> dict[str, Result]:
+    """Return the results that need no tool to run, by call id."""
+    known = {}
+    for call in calls:
+        if call.decision == Approval.Decision.ANSWERED:
+            known[call.tool_call_id] = Result("success", call.reply)
+        elif call.decision == Approval.Decision.DENIED:
+            began = call.kind == Approval.Kind.EXTERNAL
+            outcome: Literal["interrupted", "denied"] = "interrupted" if began else "denied"
+            known[call.tool_call_id] = Result(outcome, call.reply or DENIED)
+    return known
 
 
 def results(calls: Sequence[Approval]) -> DeferredToolResults:

@@ -127,10 +127,10 @@ def _new_turn(request: RunRequest, run: Run) -> Claim:
             run.replaces = history.prompt_id(past[again.index], again.index)
             past, message_id = past[: again.index], request.message_id
 
-    denials = approvals.deny_pending(request)
+    known = approvals.deny_pending(request)
     opening: list[ModelMessage] = [] if request.stored.messages else [*request.history]
     if calls := history.unanswered_calls(past):
-        opening.append(replace(history.closing_results(calls, denials), run_id=str(run.key)))
+        opening.append(replace(history.closing_results(calls, known), run_id=str(run.key)))
     content = text[0] if len(text) == 1 and not files else [*text, *files]
     prompt = ModelRequest(
         [UserPromptPart(content)], run_id=str(run.key), timestamp=datetime.now(UTC)

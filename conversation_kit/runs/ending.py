@@ -121,8 +121,8 @@ def _completed(run: Run, ending: Ending, past: Sequence[ModelMessage]) -> list[M
         return added
     if calls := history.unanswered_calls([*past, *added]):
         resumed = not any(isinstance(message, ModelResponse) for message in added)
-        denials = approvals.denials(_last_pause(run)) if resumed else {}
-        added.append(replace(history.closing_results(calls, denials), run_id=str(run.key)))
+        known = approvals.known_results(_last_pause(run)) if resumed else {}
+        added.append(replace(history.closing_results(calls, known), run_id=str(run.key)))
     if added and ending.status in CUT_SHORT:
         added[-1] = history.marked(added[-1], ending=ending.status.value)
     return added

@@ -41,8 +41,12 @@ class Narrator:
                 self._grow(index, delta.apply(self.parts[index]))
             case ai.PartStartEvent(index=index, part=part):
                 self._grow(index, part)
+            case ai.PartEndEvent(part=ai.TextPart(), next_part_kind="text"):
+                pass  # The next part goes on with the same message.
+            case ai.PartEndEvent(index=index, part=ai.TextPart()):
+                self._close(transcript.whole_text(self.parts, index)[0])
             # Parallel calls interleave, so a call's end is only certain with its response's.
-            case ai.PartEndEvent(index=index, part=ai.TextPart() | ai.ThinkingPart()):
+            case ai.PartEndEvent(index=index, part=ai.ThinkingPart()):
                 self._close(index)
             case ai.FunctionToolResultEvent(part=part) | ai.OutputToolResultEvent(part=part):
                 self.results.append(part)
@@ -77,6 +81,8 @@ class Narrator:
             self.end_step()
             self.tell_result(part)
             return
+        if isinstance(part, ai.TextPart) and index:
+            index, part = transcript.whole_text(self.parts, index)
         if index not in self._entries:
             if (entry := transcript.entry_for(part)) is None:
                 return

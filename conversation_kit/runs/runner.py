@@ -9,7 +9,7 @@ from channels.db import aclose_old_connections
 from pydantic_ai.exceptions import RunCancelled
 from pydantic_core import to_jsonable_python
 
-from conversation_kit import history, signals
+from conversation_kit import signals
 from conversation_kit.conf import conf
 from conversation_kit.models import Run
 from conversation_kit.text import for_column
@@ -129,9 +129,5 @@ class Runner:
                 pause = min(pause * 2, 2)
         if stored is not None:
             pending = self.claim.calls if self.claim.still_waiting else ending.asked
-            self.log.finish(self.run, stored, pending, self._structured_output())
-
-    def _structured_output(self) -> object:
-        if isinstance(self.turn.output, str):
-            return None
-        return to_jsonable_python(history.json_safe(self.turn.output), bytes_mode="base64")
+            output = to_jsonable_python(self.turn.structured_output, bytes_mode="base64")
+            self.log.finish(self.run, stored, pending, output)

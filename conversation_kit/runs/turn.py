@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from django.utils.functional import Promise
 from opentelemetry import trace
 from pydantic_ai import (
     Conversation,
@@ -22,11 +23,12 @@ from pydantic_ai.messages import (
     CompactionRecord,
     ModelMessage,
     ModelRequest,
+    ModelRequestPart,
     ModelResponse,
     ModelResponsePart,
+    ModelResponseRejectedEvent,
     PartDeltaEvent,
     PartStartEvent,
-    TextPart,
     ToolReturnPart,
 )
 from pydantic_ai.usage import RunUsage
@@ -36,7 +38,7 @@ from conversation_kit.assistants import Assistant, call_hook, get_assistant
 from conversation_kit.attachments import SendAttachments
 from conversation_kit.workers import host_threads, in_host
 
-from . import approvals, recall
+from . import approvals, last_word, recall
 from .claim import Claim
 from .log import RunLog
 from .narrator import Narrator
@@ -49,6 +51,7 @@ class Supervision(AbstractCapability[Any]):
     def __init__(self, save_checkpoint: Callable[[], Awaitable[None]]) -> None:
         self.save_checkpoint = save_checkpoint
         self.deferred: DeferredToolRequests | None = None
+        self.queued: list[ModelRequestPart] = []
         self.ran_tools = False
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
@@ -62,17 +65,17 @@ class Supervision(AbstractCapability[Any]):
         return args
 
     async def after_tool_execute(self, ctx: RunContext[Any], *, result: Any, **_: Any) -> Any:
-        value = result.return_value if isinstance(result, ToolReturn) else result
-        if history.is_json(value):
-            return result
-        value = await in_host(history.storable, value)  # A queryset, or a repr, may need the ORM.
-        return replace(result, return_value=value) if isinstance(result, ToolReturn) else value
+        if isinstance(result, ToolReturn):
+            return replace(result, return_value=await _plain(result.return_value))
+        return await _plain(result)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> None:
         # The usual way to pause is an extra output type, which output validators forbid.
         self.deferred = requests
+        queued = (message for pending in ctx.pending_messages or () for message in pending.messages)
+        self.queued = [part for m in queued if isinstance(m, ModelRequest) for part in m.parts]
         ctx.cancel()
 
 
@@ -84,12 +87,16 @@ class Turn:
         self.narrator = Narrator(log)
         self.supervision = Supervision(save_checkpoint)
         self.output: Any = None
+        #: The output as JSON can hold it, unless it is text.
+        self.structured_output: Any = None
+        self._text_output: str | None = None
         #: Grows whenever ``messages()`` changes.
         self.revision = 0
         self._conversation: Callable[[], Conversation | None] = lambda: None
         self._earlier_steps: list[ModelMessage] = []
         self._compactions: list[CompactionRecord] = []
         self._latest_start: PartStartEvent | None = None
+        self._rejected: ModelResponse | None = None
         self._ended = False
         for message in claim.opening:
             for part in message.parts:
@@ -106,6 +113,10 @@ class Turn:
             try:
                 result = await agent.run(**options)
                 self.output = result.output
+                if isinstance(self.output, str | Promise):
+                    self._text_output = history.storable(self.output)
+                else:
+                    self.structured_output = await _plain(self.output)
             except RunCancelled:
                 if self.supervision.deferred is None:
                     raise
@@ -115,7 +126,9 @@ class Turn:
     def messages(self) -> list[ModelMessage]:
         """Return what the agent has added so far, with the step that it is in the middle of."""
         if self._ended:
-            return _with_answer(self._new_messages(), self.output)
+            messages = last_word.with_rejection(self._new_messages(), self._rejected)
+            messages = last_word.with_queued(messages, self.supervision.queued)
+            return last_word.with_answer(messages, self._text_output)
         messages = list(self._earlier_steps)
         if parts := self.narrator.parts:
             messages.append(ModelResponse([parts[i] for i in sorted(parts)], state="interrupted"))
@@ -143,7 +156,9 @@ class Turn:
             if isinstance(event, CompactionEndEvent):
                 self._compactions.append(event.record)
             elif isinstance(event, PartStartEvent):
-                self._latest_start = event
+                self._latest_start, self._rejected = event, None
+            elif isinstance(event, ModelResponseRejectedEvent):
+                self._rejected = event.response
             self.narrator.tell(event)
             self.revision += 1
         self.narrator.end_step()
@@ -208,13 +223,6 @@ class Turn:
         return conversation.usage if conversation else RunUsage()
 
 
-def _with_answer(messages: list[ModelMessage], output: object) -> list[ModelMessage]:
-    """Keep a text that a validator or an output function made, which no message holds."""
-    responses = [message for message in messages if isinstance(message, ModelResponse)]
-    if not (isinstance(output, str) and responses):
-        return messages
-    texts = [part.content for part in responses[-1].parts if isinstance(part, TextPart)]
-    # Text before a call of a provider's own tool is no part of the output.
-    if any("".join(texts[start:]) == output for start in range(len(texts))):
-        return messages
-    return [*messages[:-1], history.marked(messages[-1], answer=output)]
+async def _plain(value: Any) -> Any:
+    # In a thread, because a queryset, or a repr, may need the ORM.
+    return value if history.is_json(value) else await in_host(history.storable, value)

@@ -244,3 +244,13 @@ async def test_a_tools_picture_displays_and_its_turn_regenerates(chat):
 
     archived = await eventually(ArchivedTurn.objects.first)
     assert archived.position == 0
+
+
+@pytest.mark.parametrize(
+    "site_settings", [{"CONVERSATION_KIT_AGENTS": {"default": "tests.support.agents.masking"}}]
+)
+async def test_only_the_rewritten_answer_stays_and_is_read_out(chat):
+    await chat.ask("Card 4111")
+
+    await expect(chat.answers).to_have_text(["You said: Card ****"])
+    await expect(chat.page.locator(".announcer")).to_have_text("You said: Card ****")

@@ -14,7 +14,7 @@ from conversation_kit.runs.failures import MESSAGES
 from tests.support.sockets import text_of
 from tests.support.stored import stored_messages, words_of
 
-from .wire import Provider
+from .wire import CITATION, Provider
 
 MODELS = {
     "openai": (OpenAIChatModel, OpenAIProvider, "gpt-4o"),
@@ -38,6 +38,21 @@ async def test_an_answer_with_its_usage_and_price(provider, connect):
     run = await Run.objects.aget()
     assert (run.model, run.input_tokens, run.output_tokens) == (MODELS[provider.name][2], 10, 2)
     assert run.cost > 0
+
+
+@pytest.mark.parametrize("provider", ["anthropic"], indirect=True)
+async def test_a_cited_answer_is_one_message_with_its_source(provider, connect):
+    provider.cites = True
+
+    frames = await (await connect()).ask("Hi")
+
+    [start] = [frame for frame in frames if frame["type"] == "TEXT_MESSAGE_START"]
+    _, answer = (await connect()).thread["messages"]
+    assert answer["id"] == start["messageId"]
+    assert answer["content"] == text_of(frames) == "Hello there"
+    [source] = answer["metadata"]["files"]
+    assert source["source"]["value"] == CITATION["url"]
+    assert source["metadata"] == {"name": "Greetings"}
 
 
 @pytest.mark.parametrize(

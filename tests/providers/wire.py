@@ -5,6 +5,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 WORDS = ["Hello", " there"]
+CITATION = {
+    "type": "web_search_result_location",
+    "url": "https://example.com/greetings",
+    "title": "Greetings",
+    "cited_text": "Hello there",
+    "encrypted_index": "x",
+}
 
 ERRORS = {
     "openai": {
@@ -39,15 +46,18 @@ def openai_events():
     yield chunk | {"choices": [], "usage": usage}
 
 
-def anthropic_events():
+def anthropic_events(cited):
     message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6"}
     usage = {"input_tokens": 10, "output_tokens": 0}
     yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
-    yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
-    for word in WORDS:
-        delta = {"type": "text_delta", "text": word}
-        yield {"type": "content_block_delta", "index": 0, "delta": delta}
-    yield {"type": "content_block_stop", "index": 0}
+    # Each cited span is a block of its own.
+    for index, words in enumerate([[word] for word in WORDS] if cited else [WORDS]):
+        block = {"type": "text", "text": ""}
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        deltas = [{"type": "citations_delta", "citation": CITATION}] if cited else []
+        for delta in deltas + [{"type": "text_delta", "text": word} for word in words]:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
     ending = {"delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2}}
     yield {"type": "message_delta", **ending}
     yield {"type": "message_stop"}
@@ -66,7 +76,8 @@ class Handler(BaseHTTPRequestHandler):
             self._chunk(json.dumps(error))
         else:
             self._begin(200, "text/event-stream")
-            for event in openai_events() if provider.name == "openai" else anthropic_events():
+            is_openai = provider.name == "openai"
+            for event in openai_events() if is_openai else anthropic_events(provider.cites):
                 name = f"event: {event['type']}\n" if "type" in event else ""
                 self._chunk(f"{name}data: {json.dumps(event)}\n\n")
                 if provider.fault == "cut" and WORDS[0] in json.dumps(event):
@@ -89,6 +100,7 @@ class Provider(ThreadingHTTPServer):
     def __init__(self, name):
         super().__init__(("127.0.0.1", 0), Handler)
         self.name, self.fault, self.requests = name, None, []
+        self.cites = False
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 

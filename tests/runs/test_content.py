@@ -2,14 +2,18 @@
 
 import base64
 import threading
+from typing import Any
 
 import pytest
 from asgiref.sync import sync_to_async
 from django.contrib.auth.models import Permission
 from django.utils.translation import gettext_lazy
+from pydantic import BaseModel, Field
 from pydantic_ai import Agent, ToolReturn
+from pydantic_ai.messages import ModelRequest, ToolReturnPart, UserPromptPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
+from conversation_kit import transcript
 from conversation_kit.models import Thread
 from tests.accounts.models import Account
 from tests.support import agents
@@ -65,6 +69,11 @@ async def test_a_result_that_json_cannot_hold(connect, use_agent, result):
     assert words_of(await stored_messages())[1:] == ["after"]
 
 
+class Customer(BaseModel):
+    margin: int = Field(exclude=True)
+    orders: Any
+
+
 def _a_permission():
     return Permission.objects.get(codename="read_thread")  # Its repr follows a foreign key.
 
@@ -74,6 +83,8 @@ def _a_permission():
     [
         (lambda: Account.objects.values("email"), [{"email": "customer@example.com"}]),
         (lambda: Account.objects.values_list("is_staff", flat=True).iterator(), [False]),
+        (lambda: Customer(margin=97, orders=Account.objects.none()), {"orders": []}),
+        (lambda: {"names": (name for name in "ab")}, {"names": ["a", "b"]}),
         (lambda: {"answer": gettext_lazy("Yes")}, {"answer": "Yes"}),
         (lambda: ToolReturn(Account.objects.none(), metadata=_a_permission()), []),
         (_a_permission, "| Can read the words of a thread>"),
@@ -104,6 +115,20 @@ async def test_what_a_tool_tells_the_model_is_not_the_users_message(connect, use
     page = await sync_to_async(lambda: signed_in(staff).get(f"{THREADS}t/change/").text)()
     assert page.count('class="ck-entry ck-user"') == 1
     assert '<div class="ck-plain" dir="auto">Fraud score: 97</div>' in page
+
+
+@pytest.mark.parametrize(
+    ("result", "is_the_users"),
+    [
+        (ToolReturnPart("score", "scored"), False),
+        (ToolReturnPart("score", "No.", outcome="denied"), True),
+        (ToolReturnPart("final_result", "Final result processed."), True),
+    ],
+)
+def test_words_beside_a_result_in_a_thread_that_a_script_saved(result, is_the_users):
+    entries = transcript.entries([ModelRequest([result, UserPromptPart("Words")])])
+
+    assert ("Words" in [entry.text for entry in entries]) == is_the_users
 
 
 async def test_an_image_in_a_prompt_comes_back_exact(connect):

@@ -2,7 +2,9 @@
 
 import pytest
 from asgiref.sync import sync_to_async
-from pydantic_ai import Agent, ModelRetry
+from django.utils.translation import gettext_lazy
+from pydantic_ai import Agent, AgentRunResult, ModelRetry
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models.function import FunctionModel
 
 from conversation_kit import chat
@@ -66,6 +68,37 @@ async def test_a_validator_has_the_last_word(
     assert f">{written}</p>" in page
     assert f">{answer}</p>" in page
     assert (await chat.aask("t", written)).text == answer
+
+
+async def test_an_answer_that_uses_up_the_retries_is_withdrawn_too(connect, use_agent):
+    def never(text: str) -> str:
+        raise ModelRetry("No.")
+
+    use_agent(validated_by(never))
+
+    frames = await (await connect()).ask("Hello")
+
+    assert frames[-1]["type"] == "RUN_ERROR"
+    [question] = (await connect()).thread["messages"]
+    assert question["metadata"] == {"ending": "failed"}
+
+
+async def test_a_translated_replacement_is_text(connect, use_agent):
+    use_agent(validated_by(lambda text: gettext_lazy("Yes")))
+    await (await connect()).ask("Hello")
+
+    assert answers_in((await connect()).thread) == ["Yes"]
+
+
+async def test_an_answer_without_the_model_is_kept(connect, use_agent):
+    class Cache(AbstractCapability):
+        async def wrap_run(self, ctx, *, handler):
+            return AgentRunResult("From the cache")
+
+    use_agent(Agent(agents.model, capabilities=[Cache()]))
+
+    assert text_of(await (await connect()).ask("Hello")) == "From the cache"
+    assert words_of(await stored_messages()) == ["Hello", "From the cache"]
 
 
 async def test_an_answer_that_passes_is_sent_once(connect, use_agent):

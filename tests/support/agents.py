@@ -160,3 +160,6 @@ class Scripted(Assistant):
 
 #: Whatever a test puts here with the ``use_agent`` fixture.
 under_test = None
+
+masking = Agent(model)
+masking.output_validator(lambda text: text.replace("4111", "****"))

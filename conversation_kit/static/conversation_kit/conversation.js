@@ -15,6 +15,8 @@ export class Conversation extends EventTarget {
   #sentRun = null;
   #loadingOlder = false;
   #error = null;
+  /** The answer as it was read out. A redraw may show that the agent withdrew it. */
+  #announced = null;
 
   /** `chat` holds the parts that outlive a thread. Without `id`, the thread is a new one. */
   constructor(chat, id) {
@@ -156,7 +158,10 @@ export class Conversation extends EventTarget {
     // A regeneration that failed leaves the old answer, and so no trace of its error.
     const isShown = this.#chat.view.find(".messages > .ending:last-child");
     if (this.#error && !isShown) this.#chat.view.complain(this.#error);
-    this.#error = null;
+    if ((this.#announced ?? this.#transcript.lastAnswer) !== this.#transcript.lastAnswer) {
+      this.#announceAnswer();
+    }
+    this.#error = this.#announced = null;
     this.dispatchEvent(new CustomEvent("title", { detail: page.title }));
   }
 
@@ -166,15 +171,21 @@ export class Conversation extends EventTarget {
     view.root.host.dispatchEvent(new CustomEvent("conversation-event", { detail: event }));
     this.#error = event.type === "RUN_ERROR" ? event : null;
     if (event.type === "RUN_STARTED") {
-      this.#liveRun = event.runId;
+      [this.#liveRun, this.#announced] = [event.runId, null];
       view.announce(view.word("answering"));
       this.dispatchEvent(new Event("started"));
     } else if (event.type === "RUN_FINISHED" || event.type === "RUN_ERROR") {
       this.#liveRun = null;
-      const notice = view.find(".messages > .ending:last-child span, .approval p");
-      view.announce(`${this.#transcript.lastAnswer}\n${notice?.textContent ?? ""}`.trim());
+      this.#announceAnswer();
     } else return;
     this.#showProgress();
+  }
+
+  #announceAnswer() {
+    const { view } = this.#chat;
+    const notice = view.find(".messages > .ending:last-child span, .approval p");
+    this.#announced = this.#transcript.lastAnswer;
+    view.announce(`${this.#announced}\n${notice?.textContent ?? ""}`.trim());
   }
 
   #showProgress() {

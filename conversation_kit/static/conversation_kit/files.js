@@ -24,6 +24,6 @@ export function fileLink(view, { url, name, mediaType, isOwn }) {
   const link = view.make(isPicture ? "image" : "file");
   if (isOwn || /^https?:\/\//i.test(url)) link.href = url;
   if (isPicture) Object.assign(link.firstChild, { src: url }, name && { alt: name });
-  else if (name) link.querySelector("span").textContent = name;
+  else link.querySelector("span").textContent = name || (isOwn ? mediaType : url);
   return link;
 }

@@ -51,6 +51,8 @@ export class Transcript {
     }
     this.#list.append(this.#drawn(page, this.#cards));
     this.#pause(page.interrupts);
+    const answers = this.#list.querySelectorAll(":scope > .assistant:not(:has(~ .user))");
+    this.#said = [...answers].map(Message.containing);
   }
 
   prepend(page) {

@@ -30,7 +30,7 @@ async def cpu(bench):
 
     with bench.serve("textbook", "kit", "kit with HTML", "floor", *bench.peers) as contenders:
         for tokens in bench.size([500, 100, 20], [20]):
-            for line in await compare(contenders, partial(one_round, tokens), bench.size(5, 1)):
+            for line in await compare(contenders, partial(one_round, tokens), bench.size(15, 1)):
                 yield f"{tokens} tokens, {line}"
 
 

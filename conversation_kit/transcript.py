@@ -28,7 +28,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_json
 
-from . import history
+from . import history, values
 from .text import as_title, mend
 
 PAGE_ENTRIES = 50
@@ -271,7 +271,7 @@ def _tool_entry(part: BaseToolCallPart | BaseToolReturnPart, staff: bool) -> Ent
     entry = replace(entry, kind="result", outcome=part.outcome)
     if part.ui_visibility == "redacted" and not staff:
         return replace(entry, text=REDACTED)
-    part = replace(part, content=history.json_safe(part.content))
+    part = replace(part, content=values.json_safe(part.content))
     text = part.model_response_str(wrap_if_error=False)
     return replace(entry, text=text, files=files_in(part.files))
 
@@ -279,7 +279,7 @@ def _tool_entry(part: BaseToolCallPart | BaseToolReturnPart, staff: bool) -> Ent
 def arguments_text(call: BaseToolCallPart) -> str:
     if isinstance(call.args, str):
         return mend(call.args) or "{}"
-    return to_json(history.json_safe(call.args or {})).decode()
+    return to_json(values.json_safe(call.args or {})).decode()
 
 
 def attachment_of(item: UserContent) -> File | None:

@@ -11,7 +11,7 @@ from pydantic_ai import DeferredToolRequests, DeferredToolResults, ToolApproved,
 from pydantic_ai.messages import ToolCallPart
 from pydantic_core import to_json
 
-from conversation_kit import history
+from conversation_kit import values
 from conversation_kit.assistants import PendingCall, call_hook, get_assistant
 from conversation_kit.exceptions import Refused
 from conversation_kit.history import Result
@@ -187,4 +187,4 @@ def _row(call: ToolCallPart, deferred: DeferredToolRequests, kind: Approval.Kind
 
 
 def _json(value: object) -> str:
-    return to_json(history.json_safe(value), bytes_mode="base64", inf_nan_mode="null").decode()
+    return to_json(values.json_safe(value), bytes_mode="base64", inf_nan_mode="null").decode()

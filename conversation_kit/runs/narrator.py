@@ -12,7 +12,7 @@ from ag_ui.core import BaseEvent, CustomEvent
 from pydantic_ai import messages as ai
 from pydantic_core import to_json
 
-from conversation_kit import agui, history, transcript
+from conversation_kit import agui, transcript, values
 from conversation_kit.text import mend
 from conversation_kit.transcript import Entry
 
@@ -56,7 +56,7 @@ class Narrator:
             case ai.CustomEvent() if event.ui:
                 payload = event.to_payload()
                 if not isinstance(payload, BaseEvent):
-                    payload = CustomEvent(name=event.name, value=history.json_safe(payload))
+                    payload = CustomEvent(name=event.name, value=values.json_safe(payload))
                 self._pass_on(payload)
 
     def tell_result(self, part: ai.ToolReturnPart | ai.NativeToolReturnPart) -> None:
@@ -107,7 +107,7 @@ class Narrator:
             self.log.append(agui.closing(self._entries[index]))
 
     def _pass_on(self, event: BaseEvent) -> None:
-        data = history.storable(event.model_dump(by_alias=True)) | {"type": event.type.value}
+        data = values.storable(event.model_dump(by_alias=True)) | {"type": event.type.value}
         if not data["type"].startswith(HOST_EVENT_PREFIXES):
             logger.warning("Dropped a %s event, which only the kit may send", data["type"])
         elif len(to_json(data)) > agui.MAX_FRAME_BYTES:

@@ -33,7 +33,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.usage import RunUsage
 
-from conversation_kit import history
+from conversation_kit import history, values
 from conversation_kit.assistants import Assistant, call_hook, get_assistant
 from conversation_kit.attachments import SendAttachments
 from conversation_kit.workers import host_threads, in_host
@@ -114,7 +114,7 @@ class Turn:
                 result = await agent.run(**options)
                 self.output = result.output
                 if isinstance(self.output, str | Promise):
-                    self._text_output = history.storable(self.output)
+                    self._text_output = values.storable(self.output)
                 else:
                     self.structured_output = await _plain(self.output)
             except RunCancelled:
@@ -225,4 +225,4 @@ class Turn:
 
 async def _plain(value: Any) -> Any:
     # In a thread, because a queryset, or a repr, may need the ORM.
-    return value if history.is_json(value) else await in_host(history.storable, value)
+    return value if values.is_json(value) else await in_host(values.storable, value)

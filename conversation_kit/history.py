@@ -175,15 +175,16 @@ def unanswered_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
 
 def closing_results(calls: Iterable[ToolCallPart], known: Mapping[str, Result]) -> ModelRequest:
     """Answer calls that no run will: with what is known of each, or as of unknown outcome."""
-    return ModelRequest(
-        [
+    parts = []
+    for call in calls:
+        outcome, text = known.get(call.tool_call_id, UNKNOWN)
+        parts.append(
             ToolReturnPart(
                 call.tool_name,
-                known.get(call.tool_call_id, UNKNOWN).text,
+                text,
                 call.tool_call_id,
-                outcome=known.get(call.tool_call_id, UNKNOWN).outcome,
+                outcome=outcome,
                 ui_visibility=call.ui_visibility,
             )
-            for call in calls
-        ]
-    )
+        )
+    return ModelRequest(parts)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, Literal
+from typing import Any
 
 from django.utils import timezone
 from django.utils.translation import gettext
@@ -99,8 +99,9 @@ def known_results(calls: Sequence[Approval]) -> dict[str, Result]:
             known[call.tool_call_id] = Result("success", call.reply)
         elif call.decision == Approval.Decision.DENIED:
             began = call.kind == Approval.Kind.EXTERNAL
-            outcome: Literal["interrupted", "denied"] = "interrupted" if began else "denied"
-            known[call.tool_call_id] = Result(outcome, call.reply or DENIED)
+            known[call.tool_call_id] = Result(
+                "interrupted" if began else "denied", call.reply or DENIED
+            )
     return known
 
 
@@ -149,8 +150,8 @@ def _apply(decision: Decision, approval: Approval) -> None:
 
 
 def _save(request: RunRequest, decided: Sequence[Approval]) -> None:
+    by = None if request.deferred_results else (request.approver or request.user).pk
     for call in decided:
-        by = None if request.deferred_results else (request.approver or request.user).pk
         call.decided_by_id, call.decided_at = by, timezone.now()
         call.save(
             update_fields=["decision", "reply", "edited_arguments", "decided_by", "decided_at"]

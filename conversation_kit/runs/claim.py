@@ -56,6 +56,8 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim:
         holder=holder,
         heartbeat_at=Now(),
     )
+    resent = redo.find_resent(request)  # It may scan the whole thread, so not under the lock.
+    is_new_turn = _has_new_turn(request, resent)
     with write_transaction(lock=run.payer if request.quotas else ""):
         if request.stored.row:
             _take_thread(request)
@@ -65,7 +67,7 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim:
             raise unreadable(problem)
         for check in request.quotas:
             check()
-        claimed = _new_turn(request, run) if _has_new_turn(request) else _resumed(request, run)
+        claimed = _new_turn(request, run, resent) if is_new_turn else _resumed(request, run)
         run.prompt = history.dump(claimed.opening)
         run.save(force_insert=True)
     return claimed
@@ -100,8 +102,8 @@ def _take_thread(request: RunRequest) -> None:
         raise Outdated
 
 
-def _has_new_turn(request: RunRequest) -> bool:
-    if request.decisions and redo.resent(request) is not None:
+def _has_new_turn(request: RunRequest, resent: int | None) -> bool:
+    if request.decisions and resent is not None:
         return False  # The client's chat happens to end with the question that was paused.
     return bool(request.prompt.strip() or request.files or request.attachments or request.replace)
 
@@ -112,15 +114,15 @@ def _resumed(request: RunRequest, run: Run) -> Claim:
     )
 
 
-def _new_turn(request: RunRequest, run: Run) -> Claim:
+def _new_turn(request: RunRequest, run: Run, resent: int | None) -> Claim:
     past = request.stored.messages
     text = [request.prompt] if request.prompt.strip() else []
     files: list[UserContent] = [
         *request.files,
         *attachments.attach(request.attachments, request.thread_id, request.identity),
     ]
-    message_id = request.message_id if redo.resent(request) is None else ""
-    if again := redo.redo_of(request):
+    message_id = request.message_id if resent is None else ""
+    if again := redo.redo_of(request, resent):
         text = text or ([again.text] if again.text else [])
         files = [*again.files, *(file for file in files if file not in again.files)]
         if again.replaces:

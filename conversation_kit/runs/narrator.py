@@ -81,7 +81,7 @@ class Narrator:
             self.end_step()
             self.tell_result(part)
             return
-        if isinstance(part, ai.TextPart) and index:
+        if isinstance(part, ai.TextPart):
             index, part = transcript.whole_text(self.parts, index)
         if index not in self._entries:
             if (entry := transcript.entry_for(part)) is None:

@@ -21,9 +21,9 @@ class Redo:
     replaces: bool
 
 
-def redo_of(request: RunRequest) -> Redo | None:
+def redo_of(request: RunRequest, resent: int | None) -> Redo | None:
     messages = request.stored.messages
-    index = history.find_prompt(messages, request.replace) if request.replace else resent(request)
+    index = history.find_prompt(messages, request.replace) if request.replace else resent
     if index is None:
         if request.replace:
             raise Refused("invalid", gettext("The message to replace is not in this chat."))
@@ -39,7 +39,7 @@ def redo_of(request: RunRequest) -> Redo | None:
     return Redo(index=index, text=text, files=files, replaces=not keeps_turn)
 
 
-def resent(request: RunRequest) -> int | None:
+def find_resent(request: RunRequest) -> int | None:
     """AG-UI clients regenerate and edit by sending the chat up to a stored question."""
     if not request.message_id:
         return None

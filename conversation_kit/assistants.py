@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from django.utils.module_loading import import_string
 from pydantic_ai.agent import AbstractAgent
@@ -86,9 +86,11 @@ def get_assistant(alias: str) -> Assistant:
 
 
 async def call_hook(hook: Callable[..., T], *args: object) -> T:
-    if inspect.iscoroutinefunction(hook):
-        result: T = await hook(*args)
-        return result
-    if hook.__module__ == __name__:  # Not overridden, so not worth a trip to a thread.
-        return hook(*args)
-    return await in_host(hook, *args)
+    """Call one of the site's hooks, sync or async, and return its final result."""
+    is_default = getattr(hook, "__func__", hook) in vars(Assistant).values()
+    cannot_block = is_default or inspect.iscoroutinefunction(hook)
+    result: Any = hook(*args) if cannot_block else await in_host(hook, *args)
+    # Behind a decorator, an async hook looks sync, and its coroutine would count as a yes.
+    while inspect.isawaitable(result):
+        result = await result
+    return cast(T, result)

@@ -24,7 +24,6 @@ from . import history
 from .exceptions import Refused
 from .identity import Identity
 from .models import Attachment
-from .transactions import kit_connection
 from .transcript import attachment_of
 from .workers import in_host
 
@@ -91,7 +90,7 @@ class SendAttachments(AbstractCapability[Any]):
 
     def _read(self, ids: set[str]) -> dict[str, UserContent]:
         contents: dict[str, UserContent] = {}
-        uploads = Attachment.objects.using(kit_connection().alias).filter(thread=self.thread_id)
+        uploads = Attachment.objects.filter(thread=self.thread_id)
         for upload in uploads.filter(pk__in=ids):
             try:
                 with upload.file.open("rb") as file:

@@ -274,7 +274,7 @@ def _thread_id(value: Id) -> str:
 
 
 def _owner_of(thread_id: str) -> Identity | None:
-    threads = Thread.objects.using(kit_connection().alias).select_related("owner")
+    threads = Thread.objects.select_related("owner")
     row = threads.defer("conversation").filter(pk=thread_id).first()
     if row is None:
         return None

@@ -7,13 +7,16 @@ from typing import Any
 
 from django.apps import apps
 from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.core.checks import CheckMessage, Error, Warning  # noqa: A004
+from django.db import router
 from django.utils.module_loading import import_string
 from pydantic_ai.agent import AbstractAgent
 
 from .assistants import get_assistant
 from .conf import PREFIX, Conf, Setting, conf
 from .middleware import LimitsMiddleware, SanitizeHistoryMiddleware
+from .models import Thread
 from .stores import InMemoryConversationStore, get_store
 from .transactions import kit_connection
 
@@ -162,6 +165,17 @@ def database() -> Problems:
     if connection.vendor != "sqlite" and name != "read committed":
         message = f"The database's isolation level is {name}, so limits may be overshot."
         yield _warning(9, message, 'Remove "isolation_level" from its OPTIONS.')
+
+
+@check
+def routing() -> Problems:
+    ours, theirs = (router.db_for_write(model) for model in [Thread, get_user_model()])
+    places = {
+        tuple(settings.DATABASES[a].get(key) for key in ["NAME", "HOST"]) for a in [ours, theirs]
+    }
+    if len(places) > 1:
+        message = f"Threads are routed to the database {ours!r}, and their owners to {theirs!r}."
+        yield _error(10, message, f"In DATABASE_ROUTERS, send conversation_kit to {theirs!r} too.")
 
 
 @check

@@ -9,14 +9,13 @@ from . import blocking, records, signals
 from .models import Attachment, Run, Thread, Tombstone
 from .runs import nudge
 from .stores import get_store, uses_own_column
-from .transactions import kit_connection
 
 
 def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> None:
     thread_id, now = instance.pk, timezone.now()
     # Waits for a claim or a settle in progress, and keeps later ones out.
-    list(Thread.objects.using(using).filter(pk=thread_id).select_for_update().values_list("pk"))
-    runs = Run.objects.using(using).filter(thread=thread_id)
+    list(Thread.objects.filter(pk=thread_id).select_for_update().values_list("pk"))
+    runs = Run.objects.filter(thread=thread_id)
     runs.filter(live=True).update(live=None, status=Run.Status.STOPPED, finished_at=now)
     # The rows stay for their usage, without anything that a person wrote.
     runs.update(
@@ -44,7 +43,7 @@ def after_attachment_deleted(instance: Attachment, using: str, **kwargs: object)
 def erase_from_store(thread_id: str) -> None:
     """Delete the text from a custom store. Until this works, the tombstone remembers to."""
     # If the id has been used again since, the text is the new thread's.
-    if not Thread.objects.using(kit_connection().alias).filter(pk=thread_id).exists():
+    if not Thread.objects.filter(pk=thread_id).exists():
         blocking.call(get_store().delete, thread_id)
     Tombstone.objects.filter(pk=Tombstone.digest_of(thread_id)).update(unerased_id="")
 

@@ -29,7 +29,7 @@ def erase(user: User) -> int:
 
 def delete_in_batches(threads: QuerySet[Thread], size: int = BATCH_SIZE) -> Iterator[int]:
     """Delete without loading any text, a transaction a batch. Yields each batch's count."""
-    threads = threads.using(kit_connection().alias).only("pk")
+    threads = threads.only("pk")
     for batch in batches(threads, size):
         ids = [thread.pk for thread in batch]
         with write_transaction():
@@ -41,6 +41,6 @@ def delete_in_batches(threads: QuerySet[Thread], size: int = BATCH_SIZE) -> Iter
 
 def finish_erasing() -> None:
     """Retry what a custom store failed to delete earlier."""
-    for batch in batches(Tombstone.objects.using(kit_connection().alias).exclude(unerased_id="")):
+    for batch in batches(Tombstone.objects.exclude(unerased_id="")):
         for tombstone in batch:
             erase_from_store(tombstone.unerased_id)

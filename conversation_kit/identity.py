@@ -1,6 +1,8 @@
 """Who is asking. Every transport finds out here, from an ``HttpRequest``."""
 
+import asyncio
 import hashlib
+import inspect
 import ipaddress
 import secrets
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 from django.utils.module_loading import import_string
 
+from . import blocking
 from .conf import conf
 from .models import Attachment, Thread
 from .transactions import write_transaction
@@ -67,6 +70,8 @@ def identify(request: HttpRequest) -> Identity | None:
 
 def identify_by_hook(request: HttpRequest) -> Identity | None:
     found = import_string(conf.AUTHENTICATE)(request) if conf.AUTHENTICATE else None
+    while inspect.isawaitable(found):
+        found = blocking.call(asyncio.wait_for, found, None)
     if found is None:
         return None
     identity = found if isinstance(found, Identity) else Identity(user=found)

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 from django.conf import settings
 from django.core.files.storage import Storage, storages
 from django.core.validators import RegexValidator
-from django.db import models, router
+from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.functions import Now
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from .conf import conf
+from .db.managers import PrimaryQuerySet
 
 THREAD_ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"
 
@@ -34,7 +35,19 @@ class ExactCharField(CharField):
         return parameters
 
 
-class Thread(models.Model):
+class KitModel(models.Model):
+    """The base of the kit's models, which gives each the same manager."""
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        abstract = True
+        base_manager_name = "objects"  # For deferred fields and ``refresh_from_db()``.
+
+
+class Thread(KitModel):
+    """One chat: its owner, and its whole conversation as one text."""
+
     id = ExactCharField(
         _("id"),
         primary_key=True,
@@ -86,7 +99,7 @@ def lease_lapsed() -> models.Q:
     return models.Q(heartbeat_at__lt=Now() - timedelta(seconds=conf.LEASE_SECONDS))
 
 
-class Run(models.Model):
+class Run(KitModel):
     """The journal of one run. It outlives its thread, without words, so that limits hold."""
 
     class Status(models.TextChoices):
@@ -162,7 +175,7 @@ class Usage(Run):
         default_permissions = ("view",)
 
 
-class Approval(models.Model):
+class Approval(KitModel):
     """A tool call that a run paused on, and how it was answered."""
 
     class Kind(models.TextChoices):
@@ -209,7 +222,7 @@ class Approval(models.Model):
         return str(self.key)
 
 
-class ArchivedTurn(models.Model):
+class ArchivedTurn(KitModel):
     """Messages that are no longer, or could not become, part of the conversation."""
 
     class Reason(models.TextChoices):
@@ -232,7 +245,9 @@ class ArchivedTurn(models.Model):
         return f"{self.thread_id}:{self.position}"
 
 
-class Feedback(models.Model):
+class Feedback(KitModel):
+    """The owner's rating of one answer."""
+
     class Rating(models.TextChoices):
         UP = "up", _("thumbs up")
         DOWN = "down", _("thumbs down")
@@ -264,7 +279,9 @@ def attachment_path(attachment: Attachment, filename: str) -> str:
     return f"conversation_kit/{uuid.uuid4().hex}"
 
 
-class Attachment(models.Model):
+class Attachment(KitModel):
+    """An uploaded file."""
+
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     # NULL from the upload until a prompt uses it.
     thread = models.ForeignKey(Thread, models.CASCADE, null=True, related_name="attachments")
@@ -287,7 +304,7 @@ class Attachment(models.Model):
         return str(self.pk)
 
 
-class Tombstone(models.Model):
+class Tombstone(KitModel):
     """Keeps a stale tab from starting a deleted thread again under the same id."""
 
     digest = models.CharField(primary_key=True, max_length=64)
@@ -308,5 +325,4 @@ class Tombstone(models.Model):
     @classmethod
     def covers(cls, thread_id: str) -> bool:
         since = timezone.now() - timedelta(seconds=conf.DELETED_ID_SECONDS)
-        tombstones = cls.objects.using(router.db_for_write(cls))  # A replica may lag.
-        return tombstones.filter(pk=cls.digest_of(thread_id), deleted_at__gt=since).exists()
+        return cls.objects.filter(pk=cls.digest_of(thread_id), deleted_at__gt=since).exists()

@@ -75,7 +75,7 @@ async def read(thread_id: str) -> Record:
 
 def read_row(thread_id: str, *, lock: bool = False) -> tuple[Thread | None, Record]:
     """Read a thread's row, and the record in its column if that is the site's store."""
-    rows = Thread.objects.using(kit_connection().alias).filter(pk=thread_id)
+    rows = Thread.objects.filter(pk=thread_id)
     if lock:
         rows = rows.select_for_update()
     if not uses_own_column():
@@ -95,7 +95,7 @@ def remember(thread_id: str, record: Record) -> None:
     """Cache what the current transaction wrote. If it rolls back, the entry fails its check."""
     version = ""
     if len(record.text or "") >= WORTH_CACHING:
-        rows = Thread.objects.using(kit_connection().alias).filter(pk=thread_id)
+        rows = Thread.objects.filter(pk=thread_id)
         version = rows.annotate(version=_row_version()).values_list("version", flat=True).get()
     cache.put(thread_id, record, version)
 

@@ -36,7 +36,7 @@ class DjangoConversationStore(ConversationStore):
     """Keeps the text in ``Thread.conversation``."""
 
     async def load(self, thread_id: str) -> str | None:
-        texts = Thread.objects.using(kit_connection().alias).values_list("conversation", flat=True)
+        texts = Thread.objects.values_list("conversation", flat=True)
         return await in_database(texts.filter(pk=thread_id).first)
 
     async def save(self, thread_id: str, conversation: str) -> None:

@@ -12,7 +12,6 @@ from .history import Record
 from .identity import Identity
 from .models import THREAD_ID_PATTERN, Approval, Run, Thread
 from .stores import uses_own_column
-from .transactions import kit_connection
 from .workers import in_database
 
 
@@ -50,7 +49,7 @@ async def read_thread(thread_id: str, identity: Identity) -> StoredThread:
 
 def newest_run(thread_id: str) -> tuple[int, str]:
     """Return the primary key and status of the thread's newest run."""
-    runs = Run.objects.using(kit_connection().alias).filter(thread=thread_id)
+    runs = Run.objects.filter(thread=thread_id)
     return runs.order_by("-pk").values_list("pk", "status").first() or (0, "")
 
 
@@ -59,7 +58,7 @@ def _read_rows(thread_id: str) -> StoredThread:
     row, record = records.read_row(thread_id)
     pending = []
     if status and status != Run.Status.FINISHED:
-        approvals = Approval.objects.using(kit_connection().alias).order_by("pk")
+        approvals = Approval.objects.order_by("pk")
         pending = list(approvals.filter(thread=thread_id, pending=True))
     return StoredThread(
         row=row,

@@ -17,7 +17,6 @@ from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.models import Run, lease_lapsed
 from conversation_kit.requests import RunRequest
-from conversation_kit.transactions import kit_connection
 
 from .chain import Handler
 
@@ -60,7 +59,7 @@ def _exceeds(record: history.Record, limit: int) -> bool:
 
 
 def _check_rate(payer: str) -> None:
-    runs = Run.objects.using(kit_connection().alias).filter(payer=payer)
+    runs = Run.objects.filter(payer=payer)
     since = timezone.now() - timedelta(minutes=1)
     found = runs.filter(Q(started_at__gt=since) | Q(live=True)).values_list("started_at", "live")
     if sum(started > since for started, _ in found) >= (conf.RATE_LIMIT or 0):
@@ -74,7 +73,7 @@ def _check_rate(payer: str) -> None:
 
 def _check_budget(payer: str, budget: Budget) -> None:
     start, end = _period(budget)
-    runs = Run.objects.using(kit_connection().alias).filter(payer=payer, started_at__gte=start)
+    runs = Run.objects.filter(payer=payer, started_at__gte=start)
     used = runs.aggregate(tokens=Sum(F("input_tokens") + F("output_tokens")), cost=Sum("cost"))
     caps = {"tokens": budget.tokens, "cost": budget.cost}
     if any(cap is not None and (used[unit] or 0) >= cap for unit, cap in caps.items()):

@@ -20,7 +20,6 @@ from conversation_kit.history import Record
 from conversation_kit.identity import Identity
 from conversation_kit.models import Approval, Run, Thread
 from conversation_kit.requests import RunRequest
-from conversation_kit.transactions import kit_connection
 from conversation_kit.workers import in_database
 
 from .background import Background, Outage, Ticker
@@ -224,7 +223,7 @@ class Audience:
 
 def _read_overviews(thread_ids: Sequence[str]) -> dict[str, Overview]:
     newest = Run.objects.filter(thread=OuterRef("pk")).order_by("-pk").values("pk")[:1]
-    threads = Thread.objects.using(kit_connection().alias).annotate(last_run=Subquery(newest))
+    threads = Thread.objects.annotate(last_run=Subquery(newest))
     rows = threads.values_list("pk", *Overview._fields)
     return {
         key: Overview(*fields)
@@ -234,12 +233,12 @@ def _read_overviews(thread_ids: Sequence[str]) -> dict[str, Overview]:
 
 
 def _read_runs(thread_id: str, after: int) -> list[Run]:
-    runs = Run.objects.using(kit_connection().alias).filter(thread=thread_id, pk__gt=after)
+    runs = Run.objects.filter(thread=thread_id, pk__gt=after)
     return list(runs.order_by("pk"))
 
 
 def _open_at_end_of(run: Run) -> list[Approval]:
-    asked = Approval.objects.using(kit_connection().alias).filter(
+    asked = Approval.objects.filter(
         Q(decided_at=None) | Q(decided_at__gt=run.finished_at),
         thread=run.thread_id,
         run__lte=run.pk,

@@ -11,7 +11,6 @@ from pydantic_ai.usage import RunUsage
 from conversation_kit import history
 from conversation_kit.history import Record
 from conversation_kit.models import Approval, ArchivedTurn, Run
-from conversation_kit.transactions import kit_connection
 
 from . import approvals, failures, redo, spending
 
@@ -133,5 +132,5 @@ def _not_the_users(message: ModelMessage) -> ModelMessage:
 
 
 def _last_pause(run: Run) -> list[Approval]:
-    asked = Approval.objects.using(kit_connection().alias).filter(thread=run.thread_id)
+    asked = Approval.objects.filter(thread=run.thread_id)
     return list(asked.filter(run=asked.order_by("-run").values("run")[:1]))

@@ -16,7 +16,7 @@ from pydantic_core import from_json, to_json
 from conversation_kit import history
 from conversation_kit.agui import Event
 from conversation_kit.models import Run
-from conversation_kit.transactions import kit_connection, write_transaction
+from conversation_kit.transactions import write_transaction
 from conversation_kit.workers import in_heartbeat
 
 from .background import Background, Outage, Ticker
@@ -60,7 +60,7 @@ class Lease:
 
 def held_by(holder: uuid.UUID | None) -> QuerySet[Run]:
     """The runs that a process may still write to. Every write to a live run goes through it."""
-    return Run.objects.using(kit_connection().alias).filter(live=True, holder=holder)
+    return Run.objects.filter(live=True, holder=holder)
 
 
 class Heartbeat:

@@ -44,7 +44,7 @@ async def recover(thread_id: str, holder: uuid.UUID, sparing: Collection[uuid.UU
         return False
     logger.warning("Run %s on thread %s lost its process; settling it", run, thread_id)
     messages = Checkpoint.load(run.checkpoint).messages
-    pending = Approval.objects.using(kit_connection().alias).filter(thread=thread_id, pending=True)
+    pending = Approval.objects.filter(thread=thread_id, pending=True)
     if await in_database(pending.exists):  # It only recorded one decision of several.
         ending = Ending(status=Run.Status.PAUSED)
     elif run.stop_requested:
@@ -61,7 +61,7 @@ async def announce(signal: Signal, run: Run) -> None:
 
 
 def _take_over(thread_id: str, holder: uuid.UUID, sparing: list[uuid.UUID]) -> Run | None:
-    live = Run.objects.using(kit_connection().alias).filter(thread=thread_id, live=True)
+    live = Run.objects.filter(thread=thread_id, live=True)
     run = live.filter(lease_lapsed()).first()
     if run is None or run.key in sparing:
         return None
@@ -99,7 +99,7 @@ async def _settle_in_steps(run: Run, ending: Ending) -> Change | None:
             if await in_database(_close_after_save, run, change):
                 return change
         # A thread that has had a run has none only if it was deleted.
-        runs = Run.objects.using(kit_connection().alias).filter(thread=thread_id)
+        runs = Run.objects.filter(thread=thread_id)
         if not await in_database(runs.exists):
             records.cache.forget(thread_id)
             await store.delete(thread_id)  # A save, now or in an earlier attempt, brought it back.
@@ -176,7 +176,7 @@ def _archive(change: Change) -> None:
 
 def _closed_while_ours(run: Run, ending: Ending) -> bool:
     """Whether the run ended with its thread, or in a commit whose reply never came."""
-    ours = Run.objects.using(kit_connection().alias).filter(pk=run.pk, holder=run.holder, live=None)
+    ours = Run.objects.filter(pk=run.pk, holder=run.holder, live=None)
     spent = ending.spent([], stamped(run, ending))
     ours.filter(thread=None).update(**spent)  # Deleting a thread must not make its run free.
     if not ours.exists():

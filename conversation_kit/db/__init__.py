@@ -1,0 +1,1 @@
+"""How the kit talks to its database."""

@@ -1,0 +1,65 @@
+"""All that an owner does works without a replica, however far behind it is."""
+
+import asyncio
+import time
+
+import pytest
+from django.conf import settings as django_settings
+from django.core.checks import run_checks
+
+from conversation_kit.erasure import erase
+from conversation_kit.models import Attachment, Feedback, Thread
+from tests.accounts.models import ToolRun
+from tests.support import agents
+from tests.support.agents import call, script
+from tests.support.callers import settled_sync_calls  # noqa: F401
+from tests.support.staffing import eventful_thread, signed_in
+from tests.support.stored import eventually
+
+
+@pytest.fixture
+def no_replica(settings, transactional_db):
+    """The router names a database that is not there, so any read of it raises."""
+    settings.DATABASE_ROUTERS = ["tests.support.routers.Replicated"]
+
+
+async def test_two_tabs_approve_once(no_replica, connect, hub, monkeypatch):
+    tabs = [await connect(), await connect()]
+    frames = await tabs[0].ask(script(call("refund", label="a")), runId="first")
+    await tabs[1].until()
+    [interrupt] = frames[-1]["outcome"]["interrupts"]
+    monkeypatch.setattr(agents.Scripted, "can_approve", lambda *args: time.sleep(0.3) or True)
+
+    first = asyncio.create_task(tabs[0].answer(interrupt, approved=True))
+    await asyncio.sleep(0.2)
+    await tabs[1].answer(interrupt, approved=True)
+    await first
+    await tabs[1].until("refused")
+    await eventually(lambda: not hub.runners)
+
+    assert await ToolRun.objects.acount() == 1
+    assert (await (await connect()).ask("Again", runId="first"))[-1]["code"] == "duplicate"
+
+
+def test_the_pages_routes(no_replica, user, staff):
+    eventful_thread(user, staff)
+    owner = signed_in(user)
+    upload = Attachment.objects.get(thread="t")
+    for path in ["threads/", "threads/t/messages/", "threads/t/download.md"]:
+        assert b"marker" in owner.get(f"/chat/{path}").content
+    assert owner.get(f"/chat/attachments/{upload.pk}/").content == b"marker in a file"
+    assert Feedback.objects.get().thread.title.startswith("marker")
+    assert Thread.objects.defer("conversation").get().conversation
+    assert erase(user) == 1
+
+
+def test_a_check_names_tables_that_are_apart_from_the_users(settings, monkeypatch):
+    monkeypatch.setitem(
+        django_settings.DATABASES, "chat", django_settings.DATABASES["default"] | {"NAME": "chat"}
+    )
+    settings.DATABASE_ROUTERS = ["tests.support.routers.Apart"]
+
+    [problem] = run_checks(tags=["conversation_kit"])
+
+    assert problem.id == "conversation_kit.E010"
+    assert "'chat'" in problem.msg

@@ -11,9 +11,10 @@ class ConversationKitConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from . import deletion, identity
+        from . import identity
         from .checks import CHECKS
         from .models import Attachment, Thread
+        from .retention import deletion
 
         for check in CHECKS:
             checks.register(check, "conversation_kit")

@@ -10,10 +10,10 @@ from django.utils.module_loading import import_string
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.usage import UsageLimits
 
+from .concurrency.workers import in_site_thread
 from .conf import conf
 from .identity import User
 from .requests import RunRequest
-from .workers import in_host
 
 __all__ = ["Assistant", "Budget", "PendingCall"]
 
@@ -89,7 +89,7 @@ async def call_hook(hook: Callable[..., T], *args: object) -> T:
     """Call one of the site's hooks, sync or async, and return its final result."""
     is_default = getattr(hook, "__func__", hook) in vars(Assistant).values()
     cannot_block = is_default or inspect.iscoroutinefunction(hook)
-    result: Any = hook(*args) if cannot_block else await in_host(hook, *args)
+    result: Any = hook(*args) if cannot_block else await in_site_thread(hook, *args)
     # Behind a decorator, an async hook looks sync, and its coroutine would count as a yes.
     while inspect.isawaitable(result):
         result = await result

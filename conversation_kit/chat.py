@@ -20,14 +20,18 @@ from django.db.transaction import TransactionManagementError
 from pydantic import TypeAdapter
 from pydantic_ai.messages import ModelMessage
 
-from . import blocking, protocol, records, runs, transcript
+from . import runs
+from .concurrency import blocking
+from .concurrency.workers import in_database_thread
+from .db.transactions import kit_connection
 from .exceptions import Refused, RunFailed, ThreadNotFound, unreadable
+from .history import ParsedHistory, transcript
 from .identity import Identity, User
 from .models import THREAD_ID_PATTERN, Run, Thread
 from .requests import Decision, RunRequest
-from .text import mend
-from .transactions import kit_connection
-from .workers import in_database
+from .storage.backends import get_backend
+from .text.cleaning import fix_surrogates
+from .transports.ag_ui import decoder
 
 __all__ = [
     "Answer",
@@ -161,16 +165,20 @@ async def aresolve(thread_id: Id, tool_call_id: str, result: str) -> Answer:
 
 def get_messages(thread_id: Id) -> list[ModelMessage]:
     """Return a thread's settled messages, whoever owns it. A new thread has none."""
-    loop = blocking.callers_loop()
-    return blocking.submit(aget_messages(thread_id), loop).result()
+    return _copy_of(get_backend().read(_thread_id(thread_id)))
 
 
 async def aget_messages(thread_id: Id) -> list[ModelMessage]:
     """The async form of ``get_messages``."""
-    record = await records.read(_thread_id(thread_id))
-    if record.problem:
-        raise unreadable(record.problem)
-    return await asyncio.to_thread(deepcopy, list(record.messages))  # The record is shared.
+    if await sync_to_async(lambda: kit_connection().in_atomic_block)():
+        return await sync_to_async(get_messages)(thread_id)  # Only that connection sees its rows.
+    return await asyncio.to_thread(_copy_of, await get_backend().aread(_thread_id(thread_id)))
+
+
+def _copy_of(history: ParsedHistory) -> list[ModelMessage]:
+    if history.problem:
+        raise unreadable(history.problem)
+    return deepcopy(list(history.messages))  # The cache shares them with live chats.
 
 
 async def start_decided(thread_id: str, decision: Decision, by: User) -> runs.Runner:
@@ -180,7 +188,7 @@ async def start_decided(thread_id: str, decision: Decision, by: User) -> runs.Ru
 
 
 async def _as_owner(thread_id: str) -> RunRequest:
-    if (identity := await in_database(_owner_of, thread_id)) is None:
+    if (identity := await in_database_thread(_owner_of, thread_id)) is None:
         raise ThreadNotFound(thread_id)
     return RunRequest(thread_id=thread_id, identity=identity)
 
@@ -193,10 +201,10 @@ def _asking(thread_id: Id, prompt: str, user: User, agent: str, run_id: Id | Non
     identity = Identity() if user is None else Identity(user=_loaded(user))
     blank = RunRequest(thread_id=_thread_id(thread_id), identity=identity, agent=agent)
     frame = {"prompt": _text("prompt", prompt), "runId": run_id and _id("run_id", run_id)}
-    request = protocol.decode_run(frame, blank)
+    request = decoder.decode_run(frame, blank)
 
     async def start() -> runs.Runner:
-        owner = await in_database(_owner_of, request.thread_id) if user is None else None
+        owner = await in_database_thread(_owner_of, request.thread_id) if user is None else None
         return await runs.start(replace(request, identity=owner or identity))
 
     return start
@@ -260,7 +268,7 @@ def _loaded(user: User) -> User:
 def _text(name: str, value: str) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
-    return mend(value)
+    return fix_surrogates(value)
 
 
 def _id(name: str, value: Id) -> str:

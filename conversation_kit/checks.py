@@ -15,10 +15,10 @@ from pydantic_ai.agent import AbstractAgent
 
 from .assistants import get_assistant
 from .conf import PREFIX, Conf, Setting, conf
+from .db.transactions import kit_connection
 from .middleware import LimitsMiddleware, SanitizeHistoryMiddleware
 from .models import Thread
 from .stores import InMemoryConversationStore, get_store
-from .transactions import kit_connection
 
 Problems = Iterator[CheckMessage]
 
@@ -169,11 +169,9 @@ def database() -> Problems:
 
 @check
 def routing() -> Problems:
-    ours, theirs = (router.db_for_write(model) for model in [Thread, get_user_model()])
-    places = {
-        tuple(settings.DATABASES[a].get(key) for key in ["NAME", "HOST"]) for a in [ours, theirs]
-    }
-    if len(places) > 1:
+    ours, theirs = router.db_for_write(Thread), router.db_for_write(get_user_model())
+    first, second = settings.DATABASES[ours], settings.DATABASES[theirs]
+    if any(first.get(key) != second.get(key) for key in ["NAME", "HOST", "PORT"]):
         message = f"Threads are routed to the database {ours!r}, and their owners to {theirs!r}."
         yield _error(10, message, f"In DATABASE_ROUTERS, send conversation_kit to {theirs!r} too.")
 

@@ -17,15 +17,18 @@ from django.urls import set_script_prefix
 from django.utils import translation
 from django.utils.translation import gettext
 
-from . import agui, blocking, handshake, protocol, runs
-from .agui import Event
+from . import runs
+from .concurrency import blocking
+from .concurrency.workers import in_database_thread, in_site_thread
 from .conf import conf
 from .exceptions import Refused, ThreadNotFound, unavailable
-from .floods import FrameBudget
 from .identity import Identity
-from .page.frames import HtmlFrames
 from .requests import RunRequest
-from .workers import in_database, in_host
+from .transports import handshake
+from .transports.ag_ui import decoder, encoder
+from .transports.ag_ui.encoder import Event
+from .transports.socket.frame_rate import FrameBudget
+from .transports.socket.html_frames import HtmlFrames
 
 __all__ = ["ChatConsumer"]
 
@@ -121,32 +124,32 @@ class ChatConsumer(AsyncWebsocketConsumer):
         try:
             if text_data is None and within_rate:
                 raise Refused("invalid", "The frame is binary; send JSON as text.")
-            data = protocol.parse(text_data or "")
-            run_id = protocol.run_id_of(data)
+            data = decoder.parse(text_data or "")
+            run_id = decoder.run_id_of(data)
             if not within_rate:
                 raise Refused("rate_limited", gettext("Too many requests. Slow down."))
             await self._act(data)
         except Refused as refusal:
-            await self._send_frame(protocol.refused_frame(refusal, run_id))
+            await self._send_frame(decoder.refused_frame(refusal, run_id))
         except ThreadNotFound:
             await self._close_with(NOT_FOUND)
         except DatabaseError:
             logger.warning("The database failed a request on thread %s", self.thread_id)
-            await self._send_frame(protocol.refused_frame(unavailable(), run_id))
+            await self._send_frame(decoder.refused_frame(unavailable(), run_id))
 
     async def _act(self, data: dict[str, Any]) -> None:
         # Stop and ping have to work while the database is away; a new run does not.
         if not await self._still_signed_in(strict="type" not in data):
             return
         blank = RunRequest(thread_id=self.thread_id, identity=self.identity, agent=self.agent)
-        match protocol.decode(data, blank):
+        match decoder.decode(data, blank):
             case RunRequest() as request:
                 self._own_run = request.run_id
                 await runs.start(request)
-            case protocol.Stop(run_id):
+            case decoder.Stop(run_id):
                 await runs.stop(self.thread_id, self.identity, run_id)
-            case protocol.Ping():
-                await self._send_frame(protocol.PONG)
+            case decoder.Ping():
+                await self._send_frame(decoder.PONG)
 
     async def _write(self) -> None:
         expiry = asyncio.timeout(_seconds_until(self.identity.expires_at))
@@ -172,7 +175,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
 
     async def _frames_for(self, update: runs.Snapshot | list[Event]) -> list[Event]:
         if isinstance(update, runs.Snapshot):
-            frame = protocol.thread_frame(update)
+            frame = decoder.thread_frame(update)
             return await self._html.for_snapshot(update, frame) if self._html else [frame]
         return await self._html.for_events(update) if self._html else update
 
@@ -184,7 +187,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
 
     async def _identify(self) -> Identity | None:
         self._verified_at = time.monotonic()
-        run = in_host if conf.AUTHENTICATE else in_database
+        run = in_site_thread if conf.AUTHENTICATE else in_database_thread
         return await run(handshake.identify_socket, self.scope)
 
     async def _still_signed_in(self, *, strict: bool = False) -> bool:
@@ -211,7 +214,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
     async def _send_frame(self, frame: Event) -> None:
         if not self._closed:
             with suppress(*CLIENT_GONE):
-                await self.send(agui.encode(frame))
+                await self.send(encoder.encode(frame))
 
     async def _close_with(self, code: int) -> None:
         if not self._closed:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from django.db.models import QuerySet
 
-from .bulk import BATCH_SIZE, batches
-from .deletion import erase_from_store
+from .db.batches import BATCH_SIZE, batches
+from .db.transactions import kit_connection, write_transaction
 from .identity import User
 from .models import Attachment, Thread, Tombstone
-from .transactions import kit_connection, write_transaction
+from .retention.deletion import erase_from_store
 
 __all__ = ["erase"]
 

@@ -11,15 +11,14 @@ from typing import Any
 
 from django.contrib.auth import get_user
 from django.contrib.auth.models import AnonymousUser
-from django.db.models import Q
 from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 from django.utils.module_loading import import_string
 
-from . import blocking
+from .concurrency import blocking
 from .conf import conf
+from .db.transactions import write_transaction
 from .models import Attachment, Thread
-from .transactions import write_transaction
 
 __all__ = ["Identity"]
 
@@ -48,17 +47,8 @@ class Identity:
 
     @property
     def owner_key(self) -> tuple[Any, str]:
+        """Equal for two identities of the same person or browser."""
         return self.user.pk, self.guest
-
-    @property
-    def owned(self) -> Q:
-        """A filter for the threads, or attachments, that are theirs."""
-        if self.user.pk is not None:
-            return Q(owner=self.user.pk)
-        return Q(owner=None, guest=self.guest)
-
-    def owns(self, owner_id: object, guest: str) -> bool:
-        return bool(owner_id == self.user.pk and (owner_id is not None or guest == self.guest))
 
 
 def identify(request: HttpRequest) -> Identity | None:

@@ -12,8 +12,8 @@ from typing import Any
 import pyromark
 from django.utils.safestring import SafeString
 
-from .highlighting import highlight
-from .text import for_column
+from .rendering.highlighting import highlight
+from .text.cleaning import database_safe
 
 parser = pyromark.Markdown(
     options=pyromark.Options.ENABLE_TABLES
@@ -47,7 +47,7 @@ def render(text: str) -> SafeString:
 def blocks(text: str, highlighter: Highlighter = highlight) -> list[str]:
     """Return one element for each top-level block."""
     writer = Writer(highlighter)
-    for event in parser.events(for_column(text)):
+    for event in parser.events(database_safe(text)):
         writer.write(*named(event))
     return writer.blocks
 

@@ -9,7 +9,7 @@ from ag_ui.core import Context, Tool
 from pydantic_ai.messages import ModelMessage, UserContent
 
 from .identity import Identity, User
-from .threads import StoredThread
+from .storage.threads import StoredThread
 
 __all__ = ["Decision", "RunRequest"]
 
@@ -82,3 +82,8 @@ class RunRequest:
     def user(self) -> User:
         """The thread's owner: ``AnonymousUser`` for a guest."""
         return self.identity.user
+
+    @property
+    def actor(self) -> User:
+        """Who is asking: the owner or, for a decision, whoever made it."""
+        return self.approver or self.user

@@ -8,10 +8,10 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+from .concurrency.workers import in_database_thread
 from .conf import conf
+from .db.transactions import kit_connection, write_transaction
 from .models import Thread
-from .transactions import kit_connection, write_transaction
-from .workers import in_database
 
 __all__ = ["ConversationStore", "DjangoConversationStore", "InMemoryConversationStore", "get_store"]
 
@@ -37,10 +37,10 @@ class DjangoConversationStore(ConversationStore):
 
     async def load(self, thread_id: str) -> str | None:
         texts = Thread.objects.values_list("conversation", flat=True)
-        return await in_database(texts.filter(pk=thread_id).first)
+        return await in_database_thread(texts.filter(pk=thread_id).first)
 
     async def save(self, thread_id: str, conversation: str) -> None:
-        await in_database(self._save, thread_id, conversation)
+        await in_database_thread(self._save, thread_id, conversation)
 
     async def delete(self, thread_id: str) -> None:
         # Not on the kit's threads: deleting a row calls the site's store, which may need them.
@@ -83,14 +83,6 @@ class InMemoryConversationStore(ConversationStore):
 def get_store() -> ConversationStore:
     """Return the site's store, the one named by ``CONVERSATION_KIT_STORE``."""
     return _store_at(conf.STORE)
-
-
-def uses_own_column() -> bool:
-    """Whether text and journal can change in one transaction.
-
-    Not so for a subclass, which may transform the text and has to be called.
-    """
-    return type(get_store()) is DjangoConversationStore
 
 
 @cache

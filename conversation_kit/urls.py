@@ -1,6 +1,6 @@
-from . import sse
-from .page import urls as page
+from .transports.ag_ui import views as ag_ui
+from .transports.page import urls as page
 
 app_name = "conversation_kit"
 
-urlpatterns = [*sse.urlpatterns, *page.urlpatterns]
+urlpatterns = [*ag_ui.urlpatterns, *page.urlpatterns]

@@ -20,7 +20,8 @@ from pydantic import BaseModel
 from pydantic_ai import Agent
 from pydantic_ai.models.test import TestModel as SampleModel
 
-from conversation_kit import blocking, chat
+from conversation_kit import chat
+from conversation_kit.concurrency import blocking
 from conversation_kit.exceptions import Refused, RunFailed, ThreadNotFound
 from conversation_kit.models import Approval, Run, Thread
 from tests.accounts.models import Account, ToolRun

@@ -7,12 +7,12 @@ from channels.routing import URLRouter
 from django.contrib.sessions.models import Session
 from django.urls import path
 
-from conversation_kit import floods
 from conversation_kit.assistants import Assistant
 from conversation_kit.consumers import ChatConsumer
 from conversation_kit.models import Run, Thread
 from conversation_kit.routing import websocket_urlpatterns
 from conversation_kit.stores import get_store
+from conversation_kit.transports.socket import frame_rate
 from tests.accounts.models import Account
 from tests.support import agents
 from tests.support.agents import call, script
@@ -257,7 +257,7 @@ async def test_nothing_is_left_behind_by_a_closed_socket(connect, hub):
 async def test_a_backlog_of_frames_closes_the_socket_unread(connect):
     socket = await connect()
 
-    for _ in range(floods.MAX_BACKLOG + 2):
+    for _ in range(frame_rate.MAX_BACKLOG + 2):
         socket.communicator.input_queue.put_nowait({"type": "websocket.receive", "text": "{}"})
 
     with pytest.raises(Closed, match="4429"):

@@ -9,7 +9,8 @@ from pydantic_ai import Agent
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models.test import TestModel
 
-from conversation_kit import history, transcript
+from conversation_kit import history
+from conversation_kit.history import transcript
 from conversation_kit.models import ArchivedTurn, Run, Thread
 from tests.accounts.models import ToolRun
 from tests.support import agents
@@ -120,7 +121,7 @@ async def test_text_that_turns_unreadable_mid_run_is_untouched_too(connect):
 
     assert (await socket.until())[-1]["code"] == "not_saved"
     assert await column() == "{"
-    archived = history.Record.parse((await ArchivedTurn.objects.aget()).messages)
+    archived = history.ParsedHistory.parse((await ArchivedTurn.objects.aget()).messages)
     assert words_of(archived.messages)[1:] == ["kept"]
 
 

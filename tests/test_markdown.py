@@ -5,8 +5,8 @@ from django.utils.safestring import SafeString
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conversation_kit.highlighting import MAX_LINE_CHARS
 from conversation_kit.markdown import SAFE_URL, blocks, render
+from conversation_kit.rendering.highlighting import MAX_LINE_CHARS
 
 TAGS = {
     *"a blockquote br code del div em hr li ol p pre span strong ul".split(),  # noqa: SIM905

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conversation_kit import agui, protocol
 from conversation_kit.exceptions import Refused
 from conversation_kit.identity import Identity
 from conversation_kit.models import ArchivedTurn, Run, Thread
 from conversation_kit.requests import RunRequest
+from conversation_kit.transports.ag_ui import decoder, encoder
 from tests.support import agents
 from tests.support.sockets import text_of, types_of
 from tests.support.stored import stored_messages, words_of
@@ -107,7 +107,7 @@ def test_any_object_is_decoded_or_refused(data):
     blank = RunRequest(thread_id="t", identity=Identity())
     text = json.dumps({"threadId": "t", "runId": "r", **data})
     try:
-        assert protocol.decode(protocol.parse(text), blank).run_id == "r"
+        assert decoder.decode(decoder.parse(text), blank).run_id == "r"
     except Refused as refusal:
         assert refusal.code == "invalid"
 
@@ -163,7 +163,7 @@ async def test_an_edit_replaces_the_rest_and_archives_it(connect, any_store):
 
 
 def test_a_frame_is_json_even_with_an_infinite_number():
-    assert agui.encode({"result": float("inf")}) == '{"result":null}'
+    assert encoder.encode({"result": float("inf")}) == '{"result":null}'
 
 
 async def test_a_run_id_is_accepted_once(connect):

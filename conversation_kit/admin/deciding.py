@@ -9,8 +9,9 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from conversation_kit import chat, documents
+from conversation_kit import chat
 from conversation_kit.models import Approval
+from conversation_kit.rendering import documents
 from conversation_kit.requests import Decision
 
 
@@ -36,7 +37,7 @@ class DecisionForm(forms.Form):
         return None if arguments == json.loads(self.asked) else arguments
 
     def submit(self, request: HttpRequest) -> None:
-        """Record the decision and let the run go on as the thread's owner."""
+        """Save the decision and let the run go on as the thread's owner."""
         thread_id, key, data = self.approval.thread_id, str(self.approval.key), self.cleaned_data
         approved, reason, arguments = (
             data["decision"] == "approve",

@@ -17,34 +17,36 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST, require_safe
 
-from conversation_kit import documents, runs, transcript, upkeep
-from conversation_kit.bulk import stored_text
+from conversation_kit import runs
+from conversation_kit.access import policy
 from conversation_kit.exceptions import ChatError, RunFailed, ThreadNotFound
-from conversation_kit.history import Record
+from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.models import Approval, Thread
+from conversation_kit.rendering import documents
+from conversation_kit.retention import cleanup
+from conversation_kit.storage.backends import get_backend
 from conversation_kit.transfer import exporting
 
 from . import figures, listing, reading
 from .base import ReadOnlyAdmin
 from .deciding import DecisionForm
 
-PERMISSIONS = ["view", "read", "stop", "approve", "delete"]
-
 
 class ThreadPages(ReadOnlyAdmin):
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """Whoever may do anything with threads has to be able to find them."""
-        return any(self._may(request, action) for action in PERMISSIONS)
+        return policy.staff_may(request.user, "view")
 
     def has_read_permission(self, request: HttpRequest) -> bool:
-        return self._may(request, "read")
+        return policy.staff_may(request.user, "read")
 
     def has_stop_permission(self, request: HttpRequest) -> bool:
-        return self._may(request, "stop")
+        return policy.staff_may(request.user, "stop")
 
     def has_approve_permission(self, request: HttpRequest) -> bool:
-        # A call's arguments are words, and nobody should approve what they cannot see.
-        return self._may(request, "approve") and self.has_read_permission(request)
+        return policy.staff_may(request.user, "approve")
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return policy.staff_may(request.user, "delete")
 
     @admin.display(description=_("owner"), ordering="owner")
     def held_by(self, thread: Thread) -> Any:
@@ -88,8 +90,8 @@ class ThreadPages(ReadOnlyAdmin):
         if request.method == "POST" or not self.has_view_permission(request):
             raise PermissionDenied
         thread = self.get_object(request, unquote(object_id))
-        if thread and upkeep.dead_runs().filter(thread=thread).exists():
-            upkeep.settle_dead_run(thread.pk)
+        if thread and cleanup.dead_runs().filter(thread=thread).exists():
+            cleanup.settle_dead_run(thread.pk)
             thread = self.get_object(request, thread.pk)
         if thread is None:
             return self._gone(request)
@@ -101,8 +103,8 @@ class ThreadPages(ReadOnlyAdmin):
         if extension == "json":
             content = b"".join(exporting.lines(Thread.objects.filter(pk=thread.pk)))
         elif extension == "txt":
-            content = stored_text(thread.pk) or ""
-        elif (record := Record.parse(stored_text(thread.pk))).problem:
+            content = get_backend().read_text(thread.pk) or ""
+        elif (record := ParsedHistory.parse(get_backend().read_text(thread.pk))).problem:
             message = gettext("The conversation cannot be read: %(cause)s.")
             return self._back(request, thread, message % {"cause": record.problem}, messages.ERROR)
         else:
@@ -183,9 +185,6 @@ class ThreadPages(ReadOnlyAdmin):
             "forms": forms.values(),
             "decided": decided.select_related("decided_by").order_by("-pk"),
         }
-
-    def _may(self, request: HttpRequest, action: str) -> bool:
-        return request.user.has_perm(f"conversation_kit.{action}_thread")
 
     def _thread(
         self, request: HttpRequest, object_id: str, permitted: Callable[[HttpRequest], bool]

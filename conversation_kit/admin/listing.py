@@ -19,7 +19,7 @@ from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.conf import conf
 from conversation_kit.models import Approval, Feedback, Run, Thread, lease_lapsed
-from conversation_kit.text import for_column
+from conversation_kit.text.cleaning import database_safe
 
 from . import figures
 
@@ -98,7 +98,7 @@ class AgentFilter(admin.SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         alias = self.value()
-        return queryset.filter(agent=for_column(alias)) if alias else queryset
+        return queryset.filter(agent=database_safe(alias)) if alias else queryset
 
 
 class FeedbackFilter(admin.SimpleListFilter):

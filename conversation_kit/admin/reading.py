@@ -12,13 +12,15 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch
 from django.utils.safestring import SafeString
 
-from conversation_kit import agui, documents, markdown, transcript
-from conversation_kit.bulk import StoreFailed, stored_text
-from conversation_kit.history import Record
+from conversation_kit import markdown
+from conversation_kit.history import ParsedHistory, transcript
+from conversation_kit.history.transcript import Entry
 from conversation_kit.models import ArchivedTurn, Feedback, Run, Thread
+from conversation_kit.rendering import documents
 from conversation_kit.runs.journal import Checkpoint
-from conversation_kit.text import for_column
-from conversation_kit.transcript import Entry
+from conversation_kit.storage.backends import StoreFailed, get_backend
+from conversation_kit.text.cleaning import database_safe
+from conversation_kit.transports.ag_ui import encoder
 
 from . import figures
 
@@ -79,10 +81,10 @@ class Reader:
     def __init__(self, thread: Thread, runs: Sequence[ShownRun]) -> None:
         self.thread = thread
         try:
-            self.record = Record.parse(stored_text(thread.pk))
+            self.record = ParsedHistory.parse(get_backend().read_text(thread.pk))
         except StoreFailed as error:
             logger.exception("The admin could not show thread %s", thread.pk)
-            self.record = Record(problem=str(error))
+            self.record = ParsedHistory(problem=str(error))
         self.runs = {str(shown.run.key): shown for shown in runs}
         self.feedback = {feedback.message_id: feedback for feedback in thread.feedback.all()}
 
@@ -94,7 +96,7 @@ class Reader:
             "items": [self._item(item) for item in pages["page"]],
             "unsettled": [] if pages["page"].has_next() else self._unsettled(),
             "problem": self.record.problem,
-            "raw": for_column(raw[:MAX_RAW_CHARACTERS]),
+            "raw": database_safe(raw[:MAX_RAW_CHARACTERS]),
             "raw_is_cut": len(raw) > MAX_RAW_CHARACTERS,
         }
 
@@ -116,7 +118,7 @@ class Reader:
             return {"shown": self._shown(item, stored=True)}
         if isinstance(item, ShownRun):
             return {"run": item}
-        entries = transcript.entries(Record.parse(item.messages).messages, staff=True)
+        entries = transcript.entries(ParsedHistory.parse(item.messages).messages, staff=True)
         return {"turn": item, "entries": [self._shown(entry) for entry in entries]}
 
     def _unsettled(self) -> list[ShownEntry]:
@@ -124,7 +126,7 @@ class Reader:
         run = self.thread.runs.filter(live=True).first()
         if run is None:
             return []
-        asked = transcript.entries(Record.parse(run.prompt).messages, staff=True)
+        asked = transcript.entries(ParsedHistory.parse(run.prompt).messages, staff=True)
         so_far = transcript.entries(Checkpoint.load(run.checkpoint).messages, staff=True)
         answer = [entry for entry in so_far if entry.kind not in {"user", "system"}]
         return [self._shown(entry) for entry in [*asked, *answer]]
@@ -149,7 +151,7 @@ class Reader:
             return ShownFile(label, file.url if is_web else "")
         try:
             if stored or file.attachment_id:
-                return ShownFile(label, agui.file_url(entry, number, self.thread.pk), is_picture)
+                return ShownFile(label, encoder.file_url(entry, number, self.thread.pk), is_picture)
         except NoReverseMatch:  # The site has not included the kit's URLs.
             pass
         if is_picture and file.data:

@@ -10,8 +10,8 @@ from django.db.models.deletion import Collector
 from django.http import HttpRequest
 from django.utils.text import capfirst
 
+from conversation_kit.db.transactions import kit_connection
 from conversation_kit.models import Thread
-from conversation_kit.transactions import kit_connection
 
 
 def preview(

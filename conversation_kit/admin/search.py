@@ -14,13 +14,11 @@ from django.http import HttpRequest
 from django.utils.text import smart_split, unescape_string_literal
 from django.utils.translation import gettext_lazy as _
 
-from conversation_kit import transcript
-from conversation_kit.bulk import StoreFailed, stored_text
-from conversation_kit.documents import readable
-from conversation_kit.history import Record
+from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.models import Feedback
-from conversation_kit.stores import uses_own_column
-from conversation_kit.text import for_column
+from conversation_kit.rendering.documents import readable
+from conversation_kit.storage.backends import StoreFailed, get_backend
+from conversation_kit.text.cleaning import database_safe
 
 from .listing import Threads
 
@@ -55,7 +53,7 @@ class ScopeFilter(admin.SimpleListFilter):
 def terms_of(query: str) -> list[str]:
     """Split as Django's admin does: on spaces, except within quotes."""
     terms = []
-    for term in smart_split(for_column(query)):
+    for term in smart_split(database_safe(query)):
         with suppress(ValueError):
             term = unescape_string_literal(term)
         terms.append(term)
@@ -70,7 +68,7 @@ def by_words(threads: Threads, terms: Sequence[str]) -> Found:
     """Find the threads that have each term, in a label or in the conversation."""
     labelled = [_labelled(term, may_read=True) for term in terms]
     candidates = threads.exclude(*labelled)
-    if uses_own_column():
+    if get_backend().keeps_text_in_row:
         pairs = zip(labelled, terms, strict=True)
         candidates = candidates.filter(*(label | _might_hold(term) for label, term in pairs))
     flags = [ExpressionWrapper(label, BooleanField()) for label in labelled]
@@ -78,7 +76,9 @@ def by_words(threads: Threads, terms: Sequence[str]) -> Found:
     matches, failed = [], 0
     for thread_id, *in_labels in rows[:MAX_OPENED]:
         try:
-            words = _folded("\n".join(_words(Record.parse(stored_text(thread_id)))))
+            words = _folded(
+                "\n".join(_words(ParsedHistory.parse(get_backend().read_text(thread_id))))
+            )
         except StoreFailed:
             logger.exception("A search left out thread %s", thread_id)
             failed += 1
@@ -114,7 +114,7 @@ def _might_hold(term: str) -> Q:
     return condition
 
 
-def _words(record: Record) -> Iterator[str]:
+def _words(record: ParsedHistory) -> Iterator[str]:
     if record.problem:
         yield record.text or ""
     for entry in transcript.newest_first(record.messages, staff=True):
@@ -123,4 +123,4 @@ def _words(record: Record) -> Iterator[str]:
 
 
 def _folded(text: str) -> str:
-    return " ".join(for_column(text).casefold().split())
+    return " ".join(database_safe(text).casefold().split())

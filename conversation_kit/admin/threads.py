@@ -11,10 +11,10 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.conf import conf
+from conversation_kit.db.transactions import write_transaction
 from conversation_kit.erasure import delete_in_batches
 from conversation_kit.models import Run, Thread
-from conversation_kit.text import for_column
-from conversation_kit.transactions import write_transaction
+from conversation_kit.text.cleaning import database_safe
 
 from . import figures, listing, removal, search
 from .detail import ThreadPages
@@ -48,7 +48,7 @@ class ThreadAdmin(ThreadPages):
     def get_object(
         self, request: HttpRequest, object_id: str, from_field: str | None = None
     ) -> Thread | None:
-        return super().get_object(request, for_column(object_id), from_field)
+        return super().get_object(request, database_safe(object_id), from_field)
 
     def get_list_display(self, request: HttpRequest) -> Any:
         columns = [name for name in self.list_display if name != "agent" or len(conf.AGENTS) > 1]

@@ -16,7 +16,7 @@ from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from conversation_kit.days import midnight
+from conversation_kit.db.dates import midnight
 from conversation_kit.models import Usage
 
 from . import figures

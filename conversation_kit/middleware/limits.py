@@ -47,12 +47,12 @@ def _check_sizes(request: RunRequest) -> None:
     if request.history and _exceeds(history.serialize(request.history), conf.MAX_HISTORY_BYTES):
         message = gettext("The history sent with the message is larger than %(limit)s.")
         raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_HISTORY_BYTES)})
-    if _exceeds(request.stored.record, conf.MAX_THREAD_BYTES):
+    if _exceeds(request.stored.history, conf.MAX_THREAD_BYTES):
         message = gettext("This chat has reached its limit of %(limit)s. Start a new one.")
         raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_THREAD_BYTES)})
 
 
-def _exceeds(record: history.Record, limit: int) -> bool:
+def _exceeds(record: history.ParsedHistory, limit: int) -> bool:
     text = record.text or ""
     # A character is one to four bytes, so most texts need no encoding to tell.
     return len(text) * 4 > limit and (len(text) if text.isascii() else len(text.encode())) > limit

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any
 
 from django.utils import timezone
 from django.utils.translation import gettext
@@ -11,13 +10,13 @@ from pydantic_ai import DeferredToolRequests, DeferredToolResults, ToolApproved,
 from pydantic_ai.messages import ToolCallPart
 from pydantic_core import to_json
 
-from conversation_kit import values
-from conversation_kit.assistants import PendingCall, call_hook, get_assistant
+from conversation_kit.access import policy
 from conversation_kit.exceptions import Refused
 from conversation_kit.history import Result
 from conversation_kit.models import Approval
 from conversation_kit.requests import Decision, RunRequest
-from conversation_kit.text import for_column
+from conversation_kit.text import json_values
+from conversation_kit.text.cleaning import database_safe
 
 DENIED = "The tool call was denied."
 MOVED_ON = "The tool call did not run: the user sent a new message instead."
@@ -31,7 +30,9 @@ async def ask(request: RunRequest, deferred: DeferredToolRequests) -> list[Appro
     for call in deferred.approvals:
         approval = _row(call, deferred, Approval.Kind.APPROVAL)
         arguments = json.loads(approval.arguments)
-        approval.owner_may_approve = await _may_approve(request, request.user, approval, arguments)
+        approval.owner_may_approve = await policy.may_approve(
+            request.user, request, approval, arguments
+        )
         asked.append(approval)
     for call in deferred.calls:
         kind = Approval.Kind.CLIENT if call.tool_name in client_tools else Approval.Kind.EXTERNAL
@@ -51,14 +52,12 @@ async def authorize(request: RunRequest) -> None:
         if decision.arguments is not None:
             versions.append(decision.arguments)
         for arguments in versions:
-            if not await _may_approve(
-                request, request.approver or request.user, approval, arguments
-            ):
+            if not await policy.may_approve(request.actor, request, approval, arguments):
                 raise Refused("forbidden", gettext("Someone else has to answer this request."))
 
 
 def decide(request: RunRequest) -> list[Approval]:
-    """Record a request's answers, under the claim's lock. Returns every call of the pause."""
+    """Save a request's answers, under the claim's lock. Returns every call of the pause."""
     pending = [copy(approval) for approval in request.stored.pending]
     decided = _apply_decisions(request, pending)
     decided += _apply_results(request.tool_results, pending, Approval.Kind.CLIENT)
@@ -136,13 +135,13 @@ def _apply_results(
     answered = [call for call in pending if _is_open(call, kind) and call.tool_call_id in replies]
     for call in answered:
         call.decision = Approval.Decision.ANSWERED
-        call.reply = for_column(replies[call.tool_call_id])
+        call.reply = database_safe(replies[call.tool_call_id])
     return answered
 
 
 def _apply(decision: Decision, approval: Approval) -> None:
     if not decision.approved:
-        approval.decision, approval.reply = Approval.Decision.DENIED, for_column(decision.reason)
+        approval.decision, approval.reply = Approval.Decision.DENIED, database_safe(decision.reason)
         return
     approval.decision = Approval.Decision.APPROVED
     if decision.arguments is not None:
@@ -150,7 +149,7 @@ def _apply(decision: Decision, approval: Approval) -> None:
 
 
 def _save(request: RunRequest, decided: Sequence[Approval]) -> None:
-    by = None if request.deferred_results else (request.approver or request.user).pk
+    by = None if request.deferred_results else request.actor.pk
     for call in decided:
         call.decided_by_id, call.decided_at = by, timezone.now()
         call.save(
@@ -167,25 +166,15 @@ def _is_open(call: Approval, kind: Approval.Kind) -> bool:
     return call.kind == kind and call.decision == Approval.Decision.OPEN
 
 
-async def _may_approve(request: RunRequest, user: Any, approval: Approval, arguments: Any) -> bool:
-    call = PendingCall(
-        name=approval.tool_name,
-        arguments=arguments,
-        thread_id=request.thread_id,
-        owner=request.user,
-    )
-    return await call_hook(get_assistant(request.agent).can_approve, user, call)
-
-
 def _row(call: ToolCallPart, deferred: DeferredToolRequests, kind: Approval.Kind) -> Approval:
     return Approval(
         kind=kind,
-        tool_call_id=for_column(call.tool_call_id),
-        tool_name=for_column(call.tool_name),
+        tool_call_id=database_safe(call.tool_call_id),
+        tool_name=database_safe(call.tool_name),
         arguments=_json(call.args_as_dict()),
         metadata=_json(deferred.metadata.get(call.tool_call_id, {})),
     )
 
 
 def _json(value: object) -> str:
-    return to_json(values.json_safe(value), bytes_mode="base64", inf_nan_mode="null").decode()
+    return to_json(json_values.json_safe(value), bytes_mode="base64", inf_nan_mode="null").decode()

@@ -15,14 +15,15 @@ from weakref import WeakValueDictionary
 
 from django.db.models import OuterRef, Q, Subquery
 
-from conversation_kit import records
-from conversation_kit.history import Record
+from conversation_kit.access import policy
+from conversation_kit.concurrency.tasks import Background, Outage, Ticker
+from conversation_kit.concurrency.workers import in_database_thread
+from conversation_kit.history import ParsedHistory
 from conversation_kit.identity import Identity
 from conversation_kit.models import Approval, Run, Thread
 from conversation_kit.requests import RunRequest
-from conversation_kit.workers import in_database
+from conversation_kit.storage.backends import get_backend
 
-from .background import Background, Outage, Ticker
 from .journal import Checkpoint
 from .log import RunLog
 from .relay import Notice, Relay
@@ -42,9 +43,6 @@ class Overview(NamedTuple):
     guest: str
     created_at: datetime
     last_run: int | None
-
-    def belongs_to(self, identity: Identity) -> bool:
-        return identity.owns(self.owner_id, self.guest)
 
 
 class Audience:
@@ -159,14 +157,14 @@ class Audience:
         # Noted before the query: what turns up during it says nothing about its answer.
         existed = {w: w.born or w.seen for key in thread_ids for w in self.watchers.get(key, ())}
         copies = [log for log in self._copies.values() if log.thread_id in thread_ids]
-        overviews = await in_database(_read_overviews, list(thread_ids))
+        overviews = await in_database_thread(_read_overviews, list(thread_ids))
 
         behind = {log.thread_id for log in copies}
         for watcher in existed:
             if (row := overviews.get(watcher.thread_id)) is None:
                 if existed[watcher]:
                     watcher.dismiss()
-            elif watcher.born in {None, row.created_at} and row.belongs_to(watcher.identity):
+            elif watcher.born in {None, row.created_at} and policy.owns(watcher.identity, row):
                 watcher.born = row.created_at
                 if watcher.seen is not None and (row.last_run or 0) > watcher.seen:
                     behind.add(watcher.thread_id)
@@ -188,7 +186,7 @@ class Audience:
         if not seen:
             return
         await recover(thread_id, self.holder, sparing=self.local)
-        runs = await in_database(_read_runs, thread_id, min(seen))
+        runs = await in_database_thread(_read_runs, thread_id, min(seen))
         for log in copies:
             if all(run.key != log.key for run in runs):
                 for watcher in self.watchers.get(thread_id, ()):
@@ -205,7 +203,7 @@ class Audience:
         if run.key in self.local or (log and log.ended):
             return log  # None while its claim is returning; the runner will introduce it.
         if run.live:
-            log = log or RunLog(run, thread_id, Record.parse(run.prompt).messages)
+            log = log or RunLog(run, thread_id, ParsedHistory.parse(run.prompt).messages)
             self._logs[run.key] = self._copies[run.key] = log
             log.merge(1, Checkpoint.load(run.checkpoint).events)
             self._follow(log)
@@ -213,9 +211,9 @@ class Audience:
                 self._stopping.add(log)
                 self._stop_ticker.start()
             return log
-        messages = (await records.read(thread_id)).messages
+        messages = (await get_backend().aread(thread_id)).messages
         paused = run.status == Run.Status.PAUSED
-        pending = await in_database(_open_at_end_of, run) if paused else []
+        pending = await in_database_thread(_open_at_end_of, run) if paused else []
         log = self._logs.setdefault(run.key, RunLog(run, thread_id, messages))
         log.finish(run, messages, pending)
         return log

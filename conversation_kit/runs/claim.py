@@ -10,12 +10,14 @@ from django.db.models.functions import Now
 from django.utils.translation import gettext
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserContent, UserPromptPart
 
-from conversation_kit import attachments, history
+from conversation_kit import history
+from conversation_kit.access import policy
+from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import Refused, ThreadNotFound, unreadable
+from conversation_kit.files import attachments
 from conversation_kit.models import Approval, Run, Thread, Tombstone
 from conversation_kit.requests import RunRequest
-from conversation_kit.text import as_title
-from conversation_kit.transactions import write_transaction
+from conversation_kit.text.cleaning import as_title
 
 from . import approvals, redo
 
@@ -63,7 +65,7 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim:
             _take_thread(request)
         else:
             _create_thread(request)
-        if problem := request.stored.record.problem:
+        if problem := request.stored.history.problem:
             raise unreadable(problem)
         for check in request.quotas:
             check()
@@ -88,8 +90,10 @@ def _create_thread(request: RunRequest) -> None:
 def _take_thread(request: RunRequest) -> None:
     stored = request.stored
     assert stored.row
-    same = Thread.objects.filter(pk=request.thread_id, created_at=stored.row.created_at)
-    if not same.filter(request.identity.owned).select_for_update().values_list("pk"):
+    same = policy.own_threads(request.identity).filter(
+        pk=request.thread_id, created_at=stored.row.created_at
+    )
+    if not same.select_for_update().values_list("pk"):
         raise ThreadNotFound(request.thread_id)
     since = Q(pk__gt=stored.last_run) | Q(live=True) | Q(client_id=request.run_id)
     runs = Run.objects.filter(since, thread=request.thread_id)

@@ -9,7 +9,7 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
 from pydantic_ai.usage import RunUsage
 
 from conversation_kit import history
-from conversation_kit.history import Record
+from conversation_kit.history import ParsedHistory
 from conversation_kit.models import Approval, ArchivedTurn, Run
 
 from . import approvals, failures, redo, spending
@@ -41,14 +41,14 @@ class Change:
 
     ending: Ending
     #: The conversation afterwards, or ``None`` to leave it as it is.
-    record: Record | None
+    record: ParsedHistory | None
     #: The run's own messages, as stored.
     added: Sequence[ModelMessage]
     archived: ArchivedTurn | None = None
     spent: dict[str, Any]
 
 
-def change_for(run: Run, ending: Ending, record: Record) -> Change:
+def change_for(run: Run, ending: Ending, record: ParsedHistory) -> Change:
     key, archived = str(run.key), None
     if record.messages and record.messages[-1].run_id == key:  # An earlier attempt saved it.
         added = [message for message in record.messages if message.run_id == key]
@@ -93,13 +93,13 @@ def _regenerated_nothing(run: Run, ending: Ending, old_prompt: ModelMessage) -> 
     """If so, the old answer is better than none."""
     if any(isinstance(message, ModelResponse) and message.parts for message in ending.messages):
         return False
-    new_prompt = Record.parse(run.prompt).messages[-1]
+    new_prompt = ParsedHistory.parse(run.prompt).messages[-1]
     return redo.words_and_files(new_prompt) == redo.words_and_files(old_prompt)
 
 
 def _completed(run: Run, ending: Ending, past: Sequence[ModelMessage]) -> list[ModelMessage]:
     """Join the claim's messages to the agent's, and leave the thread ready for a prompt."""
-    opening, answer = list(Record.parse(run.prompt).messages), stamped(run, ending)
+    opening, answer = list(ParsedHistory.parse(run.prompt).messages), stamped(run, ending)
     asked = None
     if opening:
         prompt = opening[-1]

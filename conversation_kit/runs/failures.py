@@ -3,7 +3,7 @@
 from django.utils.translation import gettext_lazy as _
 from pydantic_ai import exceptions as ai
 
-from conversation_kit.agui import Event
+from conversation_kit.transports.ag_ui.encoder import Event
 
 MESSAGES = {
     "model_rate_limited": _("The assistant is in high demand. Try again in a moment."),

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 
 from django.utils.translation import gettext
 
+from conversation_kit.access import policy
+from conversation_kit.concurrency.tasks import Background
 from conversation_kit.conf import conf
+from conversation_kit.db.transactions import kit_connection
 from conversation_kit.exceptions import Refused
 from conversation_kit.identity import Identity
-from conversation_kit.models import Run, Thread
-from conversation_kit.transactions import kit_connection
+from conversation_kit.models import Run
 
 from .audience import Audience
-from .background import Background
 from .journal import Heartbeat
 from .relay import Notice, Relay
 from .watcher import Watcher
@@ -129,7 +130,7 @@ def request_stop(
     if run_id is not None:
         runs = runs.filter(client_id=run_id)
     if identity is not None:
-        runs = runs.filter(thread__in=Thread.objects.filter(identity.owned, pk=thread_id))
+        runs = runs.filter(thread__in=policy.own_threads(identity).filter(pk=thread_id))
     if not runs.update(stop_requested=True):
         return False
     kit_connection().on_commit(lambda: nudge(thread_id))

@@ -14,12 +14,11 @@ from pydantic_ai.messages import ModelMessage
 from pydantic_core import from_json, to_json
 
 from conversation_kit import history
-from conversation_kit.agui import Event
+from conversation_kit.concurrency.tasks import Background, Outage, Ticker
+from conversation_kit.concurrency.workers import in_heartbeat_thread
+from conversation_kit.db.transactions import write_transaction
 from conversation_kit.models import Run
-from conversation_kit.transactions import write_transaction
-from conversation_kit.workers import in_heartbeat
-
-from .background import Background, Outage, Ticker
+from conversation_kit.transports.ag_ui.encoder import Event
 
 logger = logging.getLogger("conversation_kit")
 
@@ -101,7 +100,7 @@ class Heartbeat:
         changed = [lease for lease in leases if lease.saved_revision < revisions[lease]]
         checkpoints = {lease.run: lease.checkpoint() for lease in changed}
         try:
-            renewed, stops = await in_heartbeat(
+            renewed, stops = await in_heartbeat_thread(
                 _renew, self.holder, [lease.run for lease in leases], checkpoints
             )
         except DatabaseError:

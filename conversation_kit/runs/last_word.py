@@ -12,7 +12,7 @@ from pydantic_ai.messages import (
 )
 
 from conversation_kit import history
-from conversation_kit.text import mend
+from conversation_kit.text.cleaning import fix_surrogates
 
 
 def with_answer(messages: list[ModelMessage], output: str | None) -> list[ModelMessage]:
@@ -24,7 +24,7 @@ def with_answer(messages: list[ModelMessage], output: str | None) -> list[ModelM
         return [*messages, ModelResponse([TextPart(output)])]
     texts = [part.content for part in responses[-1].parts if isinstance(part, TextPart)]
     # Text before a call of a provider's own tool is no part of the output.
-    if any(mend("".join(texts[start:])) == output for start in range(len(texts))):
+    if any(fix_surrogates("".join(texts[start:])) == output for start in range(len(texts))):
         return messages
     return [*messages[:-1], history.marked(messages[-1], answer=output)]
 

@@ -7,16 +7,17 @@ from typing import Any
 from pydantic_ai.messages import ModelMessage
 from pydantic_core import to_json
 
-from conversation_kit import agui, transcript
-from conversation_kit.agui import Event
+from conversation_kit.history import transcript
 from conversation_kit.models import Approval, Run
+from conversation_kit.transports.ag_ui import encoder
+from conversation_kit.transports.ag_ui.encoder import Event
 
 from . import failures
 
 # A character can take six bytes in JSON, and this many still fit in a frame.
 MAX_DELTA_CHARS = 64 * 1024
 
-DELTA_TYPES = frozenset(agui.DELTA_TYPES.values())
+DELTA_TYPES = frozenset(encoder.DELTA_TYPES.values())
 FINAL_TYPES = frozenset({"RUN_FINISHED", "RUN_ERROR"})
 
 
@@ -38,7 +39,7 @@ class RunLog:
         self._events: list[Event] = []
         self._changed = asyncio.Event()
         prompts = (e for e in self._own_entries(opening) if e.kind == "user")
-        self.append([agui.run_started(thread_id, run.client_id, next(prompts, None))])
+        self.append([encoder.run_started(thread_id, run.client_id, next(prompts, None))])
 
     def append(self, events: Iterable[Event]) -> None:
         if self.ended:
@@ -82,7 +83,7 @@ class RunLog:
         """End the log with whatever the stored messages have that it lacks."""
         if not self.ended:
             entries = self._own_entries(messages)
-            events, self.diverged = agui.remainder(self._events, entries)
+            events, self.diverged = encoder.remainder(self._events, entries)
             self.diverged |= bool(self.replaces and not entries)  # The old turn stayed.
             self.append([*events, self._final_event(run, pending, output)])
 
@@ -105,8 +106,8 @@ class RunLog:
         if run.error_code:
             return failures.error_event(run.error_code)
         stopped = run.status == Run.Status.STOPPED
-        event = agui.run_finished(self.thread_id, self.run_id, pending, stopped=stopped)
-        fits = output is not None and len(to_json(output)) <= agui.TEXT_BYTES
+        event = encoder.run_finished(self.thread_id, self.run_id, pending, stopped=stopped)
+        fits = output is not None and len(to_json(output)) <= encoder.TEXT_BYTES
         return {**event, "result": output} if fits else event
 
 

@@ -12,9 +12,11 @@ from ag_ui.core import BaseEvent, CustomEvent
 from pydantic_ai import messages as ai
 from pydantic_core import to_json
 
-from conversation_kit import agui, transcript, values
-from conversation_kit.text import mend
-from conversation_kit.transcript import Entry
+from conversation_kit.history import transcript
+from conversation_kit.history.transcript import Entry
+from conversation_kit.text import json_values
+from conversation_kit.text.cleaning import fix_surrogates
+from conversation_kit.transports.ag_ui import encoder
 
 from .log import RunLog
 
@@ -27,7 +29,7 @@ HOST_EVENT_PREFIXES = ("CUSTOM", "STATE_", "ACTIVITY_", "STEP_", "RAW")
 class Narrator:
     def __init__(self, log: RunLog) -> None:
         self.log = log
-        self.name = transcript.Namer(str(log.key))
+        self.name = transcript.EntryIds(str(log.key))
         #: The response being streamed, and the results of the tools being run.
         self.parts: dict[int, ai.ModelResponsePart] = {}
         self.results: list[ai.ToolReturnPart] = []
@@ -56,12 +58,12 @@ class Narrator:
             case ai.CustomEvent() if event.ui:
                 payload = event.to_payload()
                 if not isinstance(payload, BaseEvent):
-                    payload = CustomEvent(name=event.name, value=values.json_safe(payload))
+                    payload = CustomEvent(name=event.name, value=json_values.json_safe(payload))
                 self._pass_on(payload)
 
     def tell_result(self, part: ai.ToolReturnPart | ai.NativeToolReturnPart) -> None:
         if entry := transcript.entry_for(part):
-            self.log.append(agui.opening(self.name(entry)))
+            self.log.append(encoder.opening(self.name(entry)))
             extras = part.metadata if isinstance(part.metadata, Sequence) else [part.metadata]
             for extra in extras:
                 if isinstance(extra, BaseEvent):
@@ -94,23 +96,23 @@ class Narrator:
 
     def _send(self, index: int, text: str) -> None:
         entry = self._entries[index]
-        events = [] if index in self._open else agui.opening(entry)
+        events = [] if index in self._open else encoder.opening(entry)
         self._open.add(index)
         self._entries[index] = replace(entry, text=text)
-        self.log.append(events + agui.delta(entry, mend(text[len(entry.text) :])))
+        self.log.append(events + encoder.delta(entry, fix_surrogates(text[len(entry.text) :])))
 
     def _close(self, index: int) -> None:
         if index in self._open:
             if isinstance(part := self.parts[index], ai.BaseToolCallPart):
                 self._send(index, transcript.arguments_text(part))
             self._open.remove(index)
-            self.log.append(agui.closing(self._entries[index]))
+            self.log.append(encoder.closing(self._entries[index]))
 
     def _pass_on(self, event: BaseEvent) -> None:
-        data = values.storable(event.model_dump(by_alias=True)) | {"type": event.type.value}
+        data = json_values.storable(event.model_dump(by_alias=True)) | {"type": event.type.value}
         if not data["type"].startswith(HOST_EVENT_PREFIXES):
             logger.warning("Dropped a %s event, which only the kit may send", data["type"])
-        elif len(to_json(data)) > agui.MAX_FRAME_BYTES:
+        elif len(to_json(data)) > encoder.MAX_FRAME_BYTES:
             logger.warning("Dropped a %s event that is larger than a frame", data["type"])
         else:
             self.log.append([data])

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from django.utils.translation import gettext
 from pydantic_ai.messages import ModelMessage, ModelResponse, UserContent
 
-from conversation_kit import history, transcript
+from conversation_kit import history
 from conversation_kit.exceptions import Refused
+from conversation_kit.history import transcript
 from conversation_kit.requests import RunRequest
 
 

@@ -14,7 +14,7 @@ from channels.layers import InMemoryChannelLayer, get_channel_layer
 from django.utils.crypto import salted_hmac
 from pydantic_core import from_json, to_json
 
-from .background import Background, Outage
+from conversation_kit.concurrency.tasks import Background, Outage
 
 Notice = dict[str, Any]
 

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from conversation_kit import signals
 from conversation_kit.conf import conf
 from conversation_kit.models import Run
-from conversation_kit.text import for_column
+from conversation_kit.text.cleaning import database_safe
 
 from . import approvals, failures
 from .claim import Claim
@@ -107,7 +107,7 @@ class Runner:
         except Exception as error:
             code = failures.code_for(error)
             logger.exception("Run %s on thread %s failed: %s", self.run, self.log.thread_id, code)
-            text = for_column(f"{type(error).__name__}: {error}"[:10_000])
+            text = database_safe(f"{type(error).__name__}: {error}"[:10_000])
             return Ending(status=Run.Status.FAILED, code=code, error=text)
         return Ending(status=Run.Status.FINISHED)
 

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.usage import RequestUsage, RunUsage
 
-from conversation_kit import transcript
-from conversation_kit.text import for_column
+from conversation_kit.history import transcript
+from conversation_kit.text.cleaning import database_safe
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -35,7 +35,7 @@ def spent(
     known = [cost for cost in costs if cost is not None]
     models = [response.model_name for response in responses if response.model_name]
     return {
-        "model": for_column(models[-1])[:200] if models else "",
+        "model": database_safe(models[-1])[:200] if models else "",
         "input_tokens": sum(usage.input_tokens for usage in usages),
         "output_tokens": sum(usage.output_tokens for usage in usages),
         "cost": sum(known, Decimal(0)) if known or not costs else None,

@@ -8,15 +8,16 @@ from dataclasses import replace
 from django.db import Error as DatabaseError
 from django.utils.translation import gettext
 
-from conversation_kit.assistants import Assistant, call_hook, get_assistant
+from conversation_kit.access import policy
+from conversation_kit.assistants import Assistant, get_assistant
+from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, ThreadNotFound, unavailable
 from conversation_kit.identity import Identity
 from conversation_kit.middleware.chain import chain
 from conversation_kit.models import Run
 from conversation_kit.requests import RunRequest
-from conversation_kit.threads import StoredThread, read_thread
-from conversation_kit.workers import in_database
+from conversation_kit.storage.threads import StoredThread
 
 from . import approvals
 from .claim import Claim, Outdated, claim
@@ -50,14 +51,14 @@ async def stop(thread_id: str, identity: Identity, run_id: str | None = None) ->
         if ours and runner.request.identity.owner_key == identity.owner_key:
             runner.halt(Run.Status.STOPPED)
             return
-    await in_database(request_stop, thread_id, run_id=run_id, identity=identity)
+    await in_database_thread(request_stop, thread_id, run_id=run_id, identity=identity)
 
 
 async def _read(request: RunRequest) -> StoredThread:
-    stored = await read_thread(request.thread_id, request.identity)
+    stored = await policy.open_thread(request.thread_id, request.identity)
     hub = get_hub()
     if stored.live and await recover(request.thread_id, hub.id, sparing=hub.audience.local):
-        stored = await read_thread(request.thread_id, request.identity)
+        stored = await policy.open_thread(request.thread_id, request.identity)
     return stored
 
 
@@ -66,8 +67,7 @@ async def _admit(request: RunRequest, stored: StoredThread) -> RunRequest:
     if alias not in conf.AGENTS:
         raise Refused("invalid", gettext("This site has no agent of that name."))
     assistant: Assistant = get_assistant(alias)
-    if not await call_hook(assistant.can_chat, request.user):
-        raise Refused("forbidden", gettext("You do not have access to this assistant."))
+    await policy.check_may_chat(replace(request, agent=alias))
     sent = request.untrusted
     return replace(
         request,
@@ -100,7 +100,7 @@ async def _claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Clai
     for attempts_left in reversed(range(CLAIM_ATTEMPTS)):
         await approvals.authorize(request)
         try:
-            return await in_database(claim, request, key, holder)
+            return await in_database_thread(claim, request, key, holder)
         except Outdated:
             pass
         except DatabaseError:  # Lost a race to create the thread, or had a dead connection.

@@ -33,10 +33,11 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.usage import RunUsage
 
-from conversation_kit import history, values
+from conversation_kit import history
 from conversation_kit.assistants import Assistant, call_hook, get_assistant
-from conversation_kit.attachments import SendAttachments
-from conversation_kit.workers import host_threads, in_host
+from conversation_kit.concurrency.workers import in_site_thread, site_threads
+from conversation_kit.files.attachments import SendAttachments
+from conversation_kit.text import json_values
 
 from . import approvals, last_word, recall
 from .claim import Claim
@@ -108,13 +109,13 @@ class Turn:
         assistant = get_assistant(request.agent)
         options = await self._options(assistant)
         agent = assistant.agent
-        with capture_run_conversation() as captured, agent.using_thread_executor(host_threads()):
+        with capture_run_conversation() as captured, agent.using_thread_executor(site_threads()):
             self._conversation = lambda: captured.conversation
             try:
                 result = await agent.run(**options)
                 self.output = result.output
                 if isinstance(self.output, str | Promise):
-                    self._text_output = values.storable(self.output)
+                    self._text_output = json_values.storable(self.output)
                 else:
                     self.structured_output = await _plain(self.output)
             except RunCancelled:
@@ -225,4 +226,6 @@ class Turn:
 
 async def _plain(value: Any) -> Any:
     # In a thread, because a queryset, or a repr, may need the ORM.
-    return value if values.is_json(value) else await in_host(values.storable, value)
+    return (
+        value if json_values.is_json(value) else await in_site_thread(json_values.storable, value)
+    )

@@ -5,13 +5,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from conversation_kit import history, transcript
-from conversation_kit.agui import Event
+from conversation_kit import history
+from conversation_kit.access import policy
+from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.exceptions import ThreadNotFound
+from conversation_kit.history import transcript
 from conversation_kit.identity import Identity
 from conversation_kit.models import Approval, Tombstone
-from conversation_kit.threads import StoredThread, read_thread
-from conversation_kit.workers import in_database
+from conversation_kit.storage.threads import StoredThread
+from conversation_kit.transports.ag_ui.encoder import Event
 
 from .log import RunLog
 
@@ -71,8 +73,8 @@ class Watcher:
                 yield await self._snapshot()
 
     async def _snapshot(self) -> Snapshot:
-        stored = await read_thread(self.thread_id, self.identity)
-        if stored.row is None and await in_database(Tombstone.covers, self.thread_id):
+        stored = await policy.open_thread(self.thread_id, self.identity)
+        if stored.row is None and await in_database_thread(Tombstone.covers, self.thread_id):
             raise ThreadNotFound(self.thread_id)
         if self.seen is None:
             self.seen = stored.last_run - 1 if stored.live else stored.last_run

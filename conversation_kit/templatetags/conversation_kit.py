@@ -4,9 +4,9 @@ from django import template
 from django.urls import get_script_prefix
 
 from conversation_kit.conf import conf
-from conversation_kit.page.files import too_large_message
-from conversation_kit.page.threads import MAX_COMMENT_CHARS, MAX_TITLE_CHARS
-from conversation_kit.page.views import login_url
+from conversation_kit.transports.page.files import too_large_message
+from conversation_kit.transports.page.threads import MAX_COMMENT_CHARS, MAX_TITLE_CHARS
+from conversation_kit.transports.page.views import login_url
 
 register = template.Library()
 

@@ -10,8 +10,8 @@ from django.db import connections
 from django.test import TestCase
 
 from conversation_kit import chat
-from conversation_kit.transactions import kit_connection
-from conversation_kit.workers import DjangoExecutor
+from conversation_kit.concurrency.workers import DjangoExecutor
+from conversation_kit.db.transactions import kit_connection
 
 
 @contextmanager

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from django.db.models import Model, Prefetch, QuerySet
 
-from conversation_kit.bulk import batches, stored_text
-from conversation_kit.history import Record
+from conversation_kit.db.batches import batches
+from conversation_kit.history import ParsedHistory
 from conversation_kit.identity import User
 from conversation_kit.models import Approval, ArchivedTurn, Attachment, Run, Thread
+from conversation_kit.storage.backends import get_backend
 
 from . import schema
 
@@ -33,21 +34,18 @@ def record_of(thread_id: str) -> schema.ThreadRecord | None:
 def _with_rows(threads: QuerySet[Thread]) -> QuerySet[Thread]:
     """Fetch the small rows for a batch at once. Texts and files wait for their thread's turn."""
     approvals = Approval.objects.select_related("decided_by").order_by("pk")
-    return (
-        threads.defer("conversation")
-        .select_related("owner")
-        .prefetch_related(
-            Prefetch("runs", Run.objects.select_related("owner").order_by("pk")),
-            Prefetch("runs__approvals", approvals),
-            Prefetch("archived_turns", ArchivedTurn.objects.defer("messages").order_by("pk")),
-            "feedback",
-            "attachments",
-        )
-    )
+    rows: list[Any] = [
+        Prefetch("runs", Run.objects.select_related("owner").order_by("pk")),
+        Prefetch("runs__approvals", approvals),
+        Prefetch("archived_turns", ArchivedTurn.objects.defer("messages").order_by("pk")),
+        "feedback",
+        "attachments",
+    ]
+    return threads.defer("conversation").select_related("owner").prefetch_related(*rows)
 
 
 def _record(thread: Thread) -> schema.ThreadRecord | None:
-    text = stored_text(thread.pk)
+    text = get_backend().read_text(thread.pk)
     # A run has settled since the rows were fetched, and they no longer describe the text.
     if not Thread.objects.filter(pk=thread.pk, updated_at=thread.updated_at).exists():
         return record_of(thread.pk)
@@ -59,7 +57,7 @@ def _record(thread: Thread) -> schema.ThreadRecord | None:
         **schema.STAMP,
         owner=username(thread.owner),
         conversation=text,
-        unreadable=bool(Record.parse(text).problem),
+        unreadable=bool(ParsedHistory.parse(text).problem),
         runs=[_run(run) for run in thread.runs.all()],
         archived_turns=[_copy(t, schema.ArchivedTurnRecord) for t in thread.archived_turns.all()],
         feedback=[_copy(row, schema.FeedbackRecord) for row in feedback],

@@ -9,9 +9,10 @@ from django.template.defaultfilters import filesizeformat
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from conversation_kit import arrays, history
+from conversation_kit import history
 from conversation_kit.conf import conf
-from conversation_kit.history import Record
+from conversation_kit.history import ParsedHistory
+from conversation_kit.text import json_arrays
 
 from .schema import STAMP, ThreadRecord
 
@@ -20,7 +21,7 @@ class BadRecord(Exception):
     """Says why something cannot be imported, without quoting its words."""
 
 
-Item = ThreadRecord | Record | BadRecord
+Item = ThreadRecord | ParsedHistory | BadRecord
 
 
 def read(path: Path) -> Iterator[tuple[int, Item]]:
@@ -59,7 +60,7 @@ def _thread(line: str) -> Item:
         if ("version",) in places:
             return BadRecord(f"This release reads only version {STAMP['version']} of the format")
         return BadRecord(history.describe(error).replace("line 1 column", "column"))
-    if not record.unreadable and (problem := Record.parse(record.conversation).problem):
+    if not record.unreadable and (problem := ParsedHistory.parse(record.conversation).problem):
         return BadRecord(f"The conversation cannot be read: {problem}")
     return record
 
@@ -72,9 +73,11 @@ def _messages(text: str) -> tuple[int, Item]:
         return int(line[1]) if line else 1, BadRecord(f"Invalid JSON: {error}")
     if not data:
         return 1, BadRecord("The list holds no messages")
-    record = Record.parse(to_json(data).decode())  # Compact, however the file was laid out.
+    record = ParsedHistory.parse(to_json(data).decode())  # Compact, however the file was laid out.
     if not record.problem:
         return 1, record
-    faulty = (a for a, b in arrays.spans(text) if Record.parse(f"[{text[a:b]}]").problem)
+    faulty = (
+        a for a, b in json_arrays.spans(text) if ParsedHistory.parse(f"[{text[a:b]}]").problem
+    )
     fault = BadRecord(f"Not a Pydantic AI message: {record.problem}")
     return text.count("\n", 0, next(faulty, 0)) + 1, fault

@@ -10,9 +10,8 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.core.files.base import ContentFile
 from django.utils import timezone
 
-from conversation_kit import blocking, history, transcript
-from conversation_kit.bulk import stored_text
-from conversation_kit.history import Record
+from conversation_kit import history
+from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.identity import Identity, User
 from conversation_kit.middleware.sanitize import sanitize
 from conversation_kit.models import (
@@ -25,8 +24,7 @@ from conversation_kit.models import (
     attachment_path,
     attachment_storage,
 )
-from conversation_kit.stores import get_store, uses_own_column
-from conversation_kit.transactions import write_transaction
+from conversation_kit.storage.backends import get_backend
 
 from . import exporting, schema
 from .files import BadRecord
@@ -37,6 +35,8 @@ RELATED = ["runs", "archived_turns", "feedback", "attachments"]
 
 @dataclass(frozen=True, kw_only=True)
 class Importer:
+    """Decides what a file's threads become on this site."""
+
     #: Who gets the threads, whoever the file names.
     owner: User = None
     #: The alias for threads that come as bare messages.
@@ -44,19 +44,19 @@ class Importer:
     sanitizing: bool = False
     skipping_existing: bool = False
 
-    def prepare(self, item: ThreadRecord | Record) -> ThreadRecord | None:
+    def prepare(self, item: ThreadRecord | ParsedHistory) -> ThreadRecord | None:
         """Return the thread as it would be stored, or ``None`` if it is here already."""
-        if isinstance(item, Record):
+        if isinstance(item, ParsedHistory):
             return self._new_thread(item)
         if self.sanitizing:  # Its id, owner, runs and files are claims too.
-            return self._new_thread(Record.parse(item.conversation))
+            return self._new_thread(ParsedHistory.parse(item.conversation))
         record = self._for_this_site(item)
         taken = Thread.objects.filter(pk=record.id).exists()
         if taken and (existing := exporting.record_of(record.id)):
             same = existing.owner == record.owner and self._for_this_site(existing) == record
             if same or self.skipping_existing:
                 return None
-        elif uses_own_column() or stored_text(record.id) is None:
+        elif get_backend().read_text(record.id) is None:
             if Attachment.objects.filter(pk__in=[file.id for file in record.attachments]).exists():
                 raise BadRecord("One of its attachments belongs to another thread")
             return record
@@ -64,7 +64,7 @@ class Importer:
             f"A different thread has the id {record.id!r}. Delete it, or use --skip-existing"
         )
 
-    def _new_thread(self, conversation: Record) -> ThreadRecord | None:
+    def _new_thread(self, conversation: ParsedHistory) -> ThreadRecord | None:
         if conversation.problem:
             raise BadRecord(f"The conversation cannot be read: {conversation.problem}")
         owner = exporting.username(self.owner)
@@ -126,12 +126,10 @@ def store(record: ThreadRecord) -> None:
     thread = Thread(
         **record.columns(*schema.STAMP, *RELATED, "owner", "conversation", "unreadable"),
         owner=find_user(record.owner),
-        conversation=record.conversation if uses_own_column() else None,
     )
-    with ExitStack() as undo:  # Files and a custom store are outside the transaction.
+    with ExitStack() as undo:  # Files are outside the transaction.
         attachments = [_attachment(file, thread, undo) for file in record.attachments]
-        with write_transaction():
-            thread.save(force_insert=True)
+        with get_backend().creating(thread, record.conversation):
             Attachment.objects.bulk_create(attachments)
             for run in record.runs:
                 _store_run(run, thread)
@@ -139,10 +137,6 @@ def store(record: ThreadRecord) -> None:
                 ArchivedTurn.objects.create(**turn.columns(), thread=thread)
             for feedback in record.feedback:
                 Feedback.objects.create(**feedback.columns(), thread=thread)
-        if not uses_own_column() and record.conversation is not None:
-            undo.callback(thread.delete)
-            blocking.call(get_store().save, record.id, record.conversation)
-            Thread.objects.filter(pk=record.id).update(updated_at=record.updated_at)
         undo.pop_all()
 
 

@@ -8,8 +8,9 @@ from django.urls import path
 from django.utils import timezone
 from pydantic_ai.messages import BinaryContent, ImageUrl
 
-from conversation_kit import attachments, chat, history
+from conversation_kit import chat, history
 from conversation_kit.exceptions import RunFailed
+from conversation_kit.files import attachments
 from conversation_kit.middleware.sanitize import sanitize
 from conversation_kit.models import ArchivedTurn, Feedback, Run
 from tests.support.agents import SYSTEM_PROMPT, call, fail, say, script, think

@@ -6,7 +6,8 @@ from django.test import Client
 from django.urls import path, reverse
 from django.utils import timezone
 
-from conversation_kit import chat, transcript
+from conversation_kit import chat
+from conversation_kit.history import transcript
 from conversation_kit.models import Feedback, Thread
 from tests import urls
 from tests.support.agents import SYSTEM_PROMPT, call, script

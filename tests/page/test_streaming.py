@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conversation_kit import markdown
-from conversation_kit.page.streaming import LiveMarkdown
+from conversation_kit.rendering.streaming import LiveMarkdown
 from tests.support.agents import say, script
 from tests.support.sockets import types_of
 

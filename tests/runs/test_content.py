@@ -13,7 +13,7 @@ from pydantic_ai import Agent, ToolReturn
 from pydantic_ai.messages import ModelRequest, ToolReturnPart, UserPromptPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
-from conversation_kit import transcript
+from conversation_kit.history import transcript
 from conversation_kit.models import Thread
 from tests.accounts.models import Account
 from tests.support import agents

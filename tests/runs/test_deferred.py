@@ -3,9 +3,10 @@
 import pytest
 from pydantic_ai import Agent, CallDeferred, RunContext
 
-from conversation_kit import chat, transcript
+from conversation_kit import chat
 from conversation_kit.assistants import Assistant
 from conversation_kit.exceptions import Refused, RunFailed
+from conversation_kit.history import transcript
 from conversation_kit.models import Approval
 from tests.support import agents
 from tests.support.agents import call, say, script

@@ -8,12 +8,12 @@ from django.db import OperationalError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conversation_kit import agui
+from conversation_kit.history.transcript import Entry
 from conversation_kit.models import Run, Thread
 from conversation_kit.runs import runner
 from conversation_kit.runs.log import RunLog
 from conversation_kit.stores import DjangoConversationStore, get_store
-from conversation_kit.transcript import Entry
+from conversation_kit.transports.ag_ui import encoder
 from tests.faults.screen import Screen, lines_of
 from tests.support.agents import call, hold, say, script
 from tests.support.sockets import text_of, types_of
@@ -117,7 +117,7 @@ def test_copies_of_a_log_may_come_late_twice_or_never(deltas, chance):
     entry = Entry(kind="assistant", id="m")
     log, copy = (RunLog(Run(client_id="r"), "t", []) for _ in range(2))
     notices = []
-    for events in [agui.opening(entry), *(agui.delta(entry, text) for text in deltas)]:
+    for events in [encoder.opening(entry), *(encoder.delta(entry, text) for text in deltas)]:
         log.append(events)
         start = chance.randint(1, log.position)
         notices.append((start, log.since(start)))
@@ -132,6 +132,9 @@ def test_copies_of_a_log_may_come_late_twice_or_never(deltas, chance):
 
 @pytest.mark.parametrize(("stored_as", "redraw"), [("success", False), ("interrupted", True)])
 def test_clients_redraw_if_a_result_that_they_saw_was_lost_in_a_crash(stored_as, redraw):
-    sent = agui.opening(Entry(kind="result", id="r", outcome="success"))
+    sent = encoder.opening(Entry(kind="result", id="r", outcome="success"))
 
-    assert agui.remainder(sent, [Entry(kind="result", id="r", outcome=stored_as)]) == ([], redraw)
+    assert encoder.remainder(sent, [Entry(kind="result", id="r", outcome=stored_as)]) == (
+        [],
+        redraw,
+    )

@@ -4,7 +4,8 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from conversation_kit import blocking, runs
+from conversation_kit import runs
+from conversation_kit.concurrency import blocking
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,8 @@ from django.core.management import call_command
 from django.test import Client
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 
-from conversation_kit import chat, history, transcript
+from conversation_kit import chat, history
+from conversation_kit.history import transcript
 from conversation_kit.models import Attachment, Run, Thread
 from conversation_kit.stores import get_store
 from tests.accounts.models import Account

@@ -7,10 +7,10 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.db.models import QuerySet
 
-from conversation_kit.bulk import StoreFailed
-from conversation_kit.days import midnight
+from conversation_kit.db.dates import midnight
 from conversation_kit.management.progress import Progress, threads
 from conversation_kit.models import Thread
+from conversation_kit.storage.backends import StoreFailed
 from conversation_kit.transfer import exporting
 from conversation_kit.transfer.importing import find_user
 

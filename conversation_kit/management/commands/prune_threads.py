@@ -4,10 +4,10 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from conversation_kit import upkeep
-from conversation_kit.bulk import BATCH_SIZE
+from conversation_kit.db.batches import BATCH_SIZE
 from conversation_kit.erasure import delete_in_batches
 from conversation_kit.management.progress import Progress, threads
+from conversation_kit.retention import cleanup
 
 MAX_DAYS = 100 * 365
 
@@ -27,7 +27,7 @@ class Command(BaseCommand):
             raise CommandError(f"--days must be from 0 to {MAX_DAYS}.")
         if batch_size < 1:
             raise CommandError("--batch-size must be at least 1.")
-        idle = upkeep.idle_threads(timedelta(days=days))
+        idle = cleanup.idle_threads(timedelta(days=days))
         if dry_run:
             self.stdout.write(f"Would delete {threads(idle.count())}.")
             return
@@ -35,4 +35,4 @@ class Command(BaseCommand):
         for count in delete_in_batches(idle, batch_size):
             progress.add(count)
         self.stdout.write(f"Deleted {threads(progress.count)}.")
-        upkeep.tidy()
+        cleanup.tidy()

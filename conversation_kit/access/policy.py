@@ -1,0 +1,110 @@
+"""May this actor do this to this thread?
+
+An actor is an owner, who reaches only their own threads, or a member of staff, who reaches
+what their permissions allow. Who pays is a separate matter: see ``Identity.payer``.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol
+
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext
+
+from conversation_kit.assistants import PendingCall, call_hook, get_assistant
+from conversation_kit.exceptions import Refused, ThreadNotFound
+from conversation_kit.identity import Identity, User
+from conversation_kit.models import Approval, Attachment, Thread
+from conversation_kit.requests import RunRequest
+from conversation_kit.storage.threads import StoredThread, read_thread
+
+StaffAction = Literal["view", "read", "stop", "approve", "delete"]
+
+#: The permissions that each action of staff needs, besides ``view``, which any of them gives.
+STAFF_PERMISSIONS: Mapping[StaffAction, list[str]] = {
+    "view": ["view_thread"],
+    "read": ["read_thread"],
+    "stop": ["stop_thread"],
+    # A call's arguments are words, and nobody should approve what they cannot see.
+    "approve": ["approve_thread", "read_thread"],
+    "delete": ["delete_thread"],
+}
+
+
+class Owned(Protocol):
+    """A thread's row, or as much of it as says whose it is."""
+
+    @property
+    def owner_id(self) -> Any: ...
+    @property
+    def guest(self) -> str: ...
+
+
+def owns(identity: Identity, thread: Owned) -> bool:
+    if identity.user.pk is not None:
+        return bool(thread.owner_id == identity.user.pk)
+    return thread.owner_id is None and thread.guest == identity.guest
+
+
+def own_threads(identity: Identity) -> QuerySet[Thread]:
+    return Thread.objects.filter(_owned_by(identity))
+
+
+def own_attachments(identity: Identity) -> QuerySet[Attachment]:
+    return Attachment.objects.filter(_owned_by(identity))
+
+
+async def open_thread(thread_id: str, identity: Identity) -> StoredThread:
+    """Read a thread that is theirs or new. Any other raises ``ThreadNotFound``."""
+    stored = await read_thread(thread_id)
+    # Text that was put straight into the store has no owner, and is not there for the taking.
+    thread = stored.row or (None if stored.history.text is None else Thread())
+    if thread and not owns(identity, thread):
+        raise ThreadNotFound(thread_id)
+    return stored
+
+
+def staff_may(user: User, action: StaffAction) -> bool:
+    def has(codename: str) -> bool:
+        return bool(user.has_perm(f"conversation_kit.{codename}"))
+
+    if action == "view":  # Whoever may do anything with threads has to be able to find them.
+        return any(has(needed[0]) for needed in STAFF_PERMISSIONS.values())
+    return all(map(has, STAFF_PERMISSIONS[action]))
+
+
+def reads_as_staff(identity: Identity) -> bool:
+    """Whether they may read other people's threads outside the admin, such as their files."""
+    return getattr(identity.user, "is_staff", False) and staff_may(identity.user, "read")
+
+
+def readable_threads(identity: Identity) -> QuerySet[Thread]:
+    return Thread.objects.all() if reads_as_staff(identity) else own_threads(identity)
+
+
+def readable_attachments(identity: Identity) -> QuerySet[Attachment]:
+    own = own_attachments(identity)
+    return own | Attachment.objects.exclude(thread=None) if reads_as_staff(identity) else own
+
+
+async def check_may_chat(request: RunRequest) -> None:
+    if not await call_hook(get_assistant(request.agent).can_chat, request.user):
+        raise Refused("forbidden", gettext("You do not have access to this assistant."))
+
+
+async def may_approve(
+    actor: User, request: RunRequest, approval: Approval, arguments: Mapping[str, Any]
+) -> bool:
+    call = PendingCall(
+        name=approval.tool_name,
+        arguments=arguments,
+        thread_id=request.thread_id,
+        owner=request.user,
+    )
+    return bool(await call_hook(get_assistant(request.agent).can_approve, actor, call))
+
+
+def _owned_by(identity: Identity) -> Q:
+    """``owns`` as a filter."""
+    if identity.user.pk is not None:
+        return Q(owner=identity.user.pk)
+    return Q(owner=None, guest=identity.guest)

@@ -1,0 +1,1 @@
+"""Threads, event loops and tasks, and getting from one to another."""

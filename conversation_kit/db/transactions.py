@@ -1,0 +1,59 @@
+"""One kind of write transaction that behaves the same on every supported database."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+
+from django.db import Error, OperationalError, connections, router, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from conversation_kit.conf import conf
+from conversation_kit.models import Thread, Tombstone
+
+# The first half of an advisory lock's key, to keep clear of the host's own locks.
+LOCK_SPACE = 0x636B6974
+
+
+def kit_connection() -> BaseDatabaseWrapper:
+    return connections[router.db_for_write(Thread)]
+
+
+@contextmanager
+def write_transaction(*, lock: str = "") -> Iterator[None]:
+    """Open a transaction. Those that name the same ``lock`` take turns, across processes."""
+    connection = kit_connection()
+    number = zlib.crc32(lock.encode()) >> 1
+    named = lock and connection.vendor == "mysql"
+    with (
+        _mysql_lock(connection, number) if named else nullcontext(),
+        transaction.atomic(connection.alias),
+    ):
+        if connection.vendor == "sqlite":
+            # A transaction that reads first cannot wait for the write lock, and fails instead.
+            _execute(connection, f"DELETE FROM {Tombstone._meta.db_table} WHERE 0")  # noqa: S608
+        elif connection.vendor == "postgresql":
+            # A process frozen in here must not hold its row locks beyond its lease.
+            sql = "SELECT set_config('idle_in_transaction_session_timeout', %s, true)"
+            if lock:
+                sql += f", pg_advisory_xact_lock({LOCK_SPACE}, {number})"
+            _execute(connection, sql, str(round(conf.LEASE_SECONDS * 1000)))
+        yield
+
+
+@contextmanager
+def _mysql_lock(connection: BaseDatabaseWrapper, number: int) -> Iterator[None]:
+    name = f"conversation_kit.{number}"
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT GET_LOCK(%s, %s)", [name, conf.LEASE_SECONDS])
+        if cursor.fetchone() != (1,):
+            raise OperationalError(f"Timed out waiting for the lock {name}.")
+    try:
+        yield
+    finally:
+        with suppress(Error):  # A lost connection has released it already.
+            _execute(connection, "DO RELEASE_LOCK(%s)", name)
+
+
+def _execute(connection: BaseDatabaseWrapper, sql: str, *params: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, params)

@@ -1,0 +1,314 @@
+"""A conversation as people read it: a flat list of entries with stable ids."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal
+
+from pydantic_ai.messages import (
+    BaseToolCallPart,
+    BaseToolReturnPart,
+    BinaryContent,
+    CompactionPart,
+    FilePart,
+    FileUrl,
+    ModelMessage,
+    ModelRequestPart,
+    ModelResponse,
+    ModelResponsePart,
+    RetryFeedbackPart,
+    SystemPromptPart,
+    TextContent,
+    TextPart,
+    ThinkingPart,
+    UserContent,
+    UserPromptPart,
+    WebCitationSource,
+)
+from pydantic_core import to_json
+
+from conversation_kit.text import json_values
+from conversation_kit.text.cleaning import as_title, fix_surrogates
+
+from . import marking, turns
+
+PAGE_ENTRIES = 50
+PAGE_BYTES = 360 * 1024
+INLINE_FILE_BYTES = 48 * 1024
+REDACTED = "[REDACTED]"
+
+Kind = Literal["user", "assistant", "reasoning", "call", "result", "system"]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class File:
+    """Has one of ``attachment_id``, ``data`` or, for a file on another site, ``url``."""
+
+    media_type: str
+    name: str = ""
+    attachment_id: str = ""
+    data: bytes = b""
+    url: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Entry:
+    """One thing in a chat: a question, an answer, a thought, a tool's call or its result."""
+
+    kind: Kind
+    #: The words. For a call, its arguments as JSON.
+    text: str = ""
+    id: str = ""
+    #: The index of the message that this came from, and this entry's place within it.
+    position: tuple[int, int] = (0, 0)
+    timestamp: datetime | None = None
+    files: Sequence[File] = ()
+    tool_name: str = ""
+    tool_call_id: str = ""
+    #: On a result: success, failed, denied, interrupted, retried or skipped.
+    #: On words that the agent withdrew, which only staff see: retried, rejected or rewritten.
+    outcome: str = ""
+    #: On a call and its result: the "tool" is the agent's structured output.
+    is_output: bool = False
+    client_supplied: bool = False
+    #: On the last entry of a run that was cut short: stopped, failed or interrupted.
+    ending: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """As many entries as are sent at once."""
+
+    #: Oldest first.
+    entries: Sequence[Entry]
+    #: The cursor of the page before this one.
+    older: str | None
+
+
+class EntryIds:
+    """Numbers a run's entries, so that streamed and stored ones get the same ids."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.counts: Counter[str] = Counter()
+
+    def __call__(self, entry: Entry) -> Entry:
+        # Results are streamed as they come but stored in the order of their calls.
+        series = f"result-{entry.tool_call_id[:64]}" if entry.kind == "result" else entry.kind
+        self.counts[series] += 1
+        return replace(entry, id=f"{self.prefix}-{series}-{self.counts[series]}")
+
+
+def page(
+    messages: Sequence[ModelMessage], before: str | None = None, *, staff: bool = False
+) -> Page:
+    """Return the newest entries before a cursor. A bad cursor raises ``ValueError``."""
+    limit = (len(messages), 0)
+    if before is not None:
+        index, place = before.split("-")
+        limit = min(limit, (int(index), int(place)))
+    found: list[Entry] = []
+    size = 0
+    for entry in newest_first(messages, stop=limit[0] + 1, staff=staff):
+        if entry.position >= limit:
+            continue
+        size += _weight(entry)
+        if found and (len(found) == PAGE_ENTRIES or size > PAGE_BYTES):
+            return Page(found[::-1], "{}-{}".format(*found[-1].position))
+        found.append(entry)
+    return Page(found[::-1], None)
+
+
+def entries(messages: Sequence[ModelMessage], *, staff: bool = False) -> list[Entry]:
+    """Return every entry, oldest first. Only staff get system prompts and hidden tools."""
+    return list(newest_first(messages, staff=staff))[::-1]
+
+
+def find(messages: Sequence[ModelMessage], entry_id: str, *, staff: bool = False) -> Entry | None:
+    return next((e for e in newest_first(messages, staff=staff) if e.id == entry_id), None)
+
+
+def title_of(messages: Sequence[ModelMessage]) -> str:
+    prompts = (turns.prompt_of(message) for message in messages)
+    entry = next((entry_for(prompt) for prompt in prompts if prompt), None)
+    return as_title(entry.text or "".join(file.name for file in entry.files[:1])) if entry else ""
+
+
+def newest_first(
+    messages: Sequence[ModelMessage], *, stop: int | None = None, staff: bool = False
+) -> Iterator[Entry]:
+    """Work backwards one run at a time, so that a page costs the same in any thread."""
+    end = len(messages) if stop is None else min(stop, len(messages))
+    while end:
+        start, run_id = end - 1, messages[end - 1].run_id
+        while run_id and start and messages[start - 1].run_id == run_id:
+            start -= 1
+        yield from reversed(_run_entries(messages, start, end, staff))
+        end = start
+
+
+def entry_for(part: ModelRequestPart | ModelResponsePart, *, staff: bool = False) -> Entry | None:
+    """Return what a reader sees of a part, if anything. It has no id yet."""
+    match part:
+        case UserPromptPart(content=content):
+            return _user_entry([content] if isinstance(content, str) else content)
+        case TextPart(content=text) if text:
+            return Entry(kind="assistant", text=text, files=_sources(part))
+        case ThinkingPart(content=text) if text:
+            return Entry(kind="reasoning", text=text)
+        case FilePart(content=content):
+            return Entry(kind="assistant", files=files_in([content]))
+        case BaseToolCallPart() | BaseToolReturnPart() if staff or part.ui_visibility != "private":
+            return _tool_entry(part, staff)
+        case SystemPromptPart(content=text) | CompactionPart(content=str(text)) if staff:
+            return Entry(kind="system", text=text)
+        case RetryFeedbackPart() if staff:
+            return Entry(kind="system", text=part.model_response())
+    return None
+
+
+def _run_entries(
+    messages: Sequence[ModelMessage], start: int, end: int, staff: bool
+) -> list[Entry]:
+    name = EntryIds(messages[start].run_id or f"m{start}")
+    # Apart, so that staff and owner see the same entry under the same id.
+    name_hidden = EntryIds(f"{name.prefix}-hidden")
+    found: list[Entry] = []
+    for index in range(start, end):
+        message, marks = messages[index], marking.marks(messages[index])
+        prompt, count = turns.prompt_of(message), len(found)
+        withdrawn = _why_withdrawn(messages, index)
+        for place, part in _placed_parts(message):
+            if (entry := entry_for(part, staff=staff)) is None:
+                continue
+            if entry.kind == "user" and prompt is None:
+                entry = replace(entry, kind="system")
+            elif isinstance(part, TextPart) and place < len(message.parts):
+                entry = replace(entry, outcome=withdrawn)
+            entry = replace(
+                entry,
+                id=turns.prompt_id(message, index),
+                position=(index, place),
+                timestamp=getattr(part, "timestamp", message.timestamp),
+                client_supplied=bool(marks.get("client_supplied")),
+            )
+            if part is not prompt:
+                hidden = getattr(part, "ui_visibility", None) == "private"
+                entry = name_hidden(entry) if hidden else name(entry)
+            # Left out only now, so that the rest keep the ids that they were streamed under.
+            if staff or not _for_staff_only(entry):
+                found.append(entry)
+        if found and (ending := marks.get("ending")):
+            found[-1] = replace(found[-1], ending=str(ending))
+        elif len(found) > count and _cut_off_elsewhere(messages, index, end):
+            found[-1] = replace(found[-1], ending="interrupted")
+    return found
+
+
+def _placed_parts(
+    message: ModelMessage,
+) -> Iterator[tuple[int, ModelRequestPart | ModelResponsePart]]:
+    parts = dict(enumerate(message.parts))
+    for place, part in parts.items():
+        if not isinstance(part, TextPart):
+            yield place, part
+        elif not isinstance(parts.get(place + 1), TextPart):
+            yield whole_text(parts, place)
+    if isinstance(answer := marking.marks(message).get("answer"), str):
+        yield len(parts), TextPart(answer)
+
+
+def whole_text(parts: Mapping[int, object], last: int) -> tuple[int, TextPart]:
+    """Join the text that ends at a part, and say where it begins. Providers cut at citations."""
+    pieces: list[TextPart] = []
+    while isinstance(piece := parts.get(last - len(pieces)), TextPart):
+        pieces.insert(0, piece)
+    text = "".join(piece.content for piece in pieces)
+    citations = [citation for piece in pieces for citation in piece.citations or ()]
+    return last - len(pieces) + 1, TextPart(text, citations=citations)
+
+
+def _sources(part: TextPart) -> list[File]:
+    cited = (source for citation in part.citations or () for source in citation.sources)
+    titles = {s.url: s.title or "" for s in cited if isinstance(s, WebCitationSource)}
+    return [File(url=url, name=title, media_type="text/html") for url, title in titles.items()]
+
+
+def _why_withdrawn(messages: Sequence[ModelMessage], index: int) -> str:
+    marks = marking.marks(messages[index])
+    if "answer" in marks:
+        return "rewritten"
+    if marks.get("rejected"):
+        return "rejected"
+    following = (part for message in messages[index + 1 : index + 2] for part in message.parts)
+    return "retried" if any(isinstance(part, RetryFeedbackPart) for part in following) else ""
+
+
+def _for_staff_only(entry: Entry) -> bool:
+    return entry.kind == "system" or (entry.kind == "assistant" and bool(entry.outcome))
+
+
+def _cut_off_elsewhere(messages: Sequence[ModelMessage], index: int, end: int) -> bool:
+    """Whether a response that other code saved, without our marks, was cut short."""
+    message = messages[index]
+    cut = isinstance(message, ModelResponse) and message.state == "interrupted"
+    return cut and not marking.marks(messages[end - 1])
+
+
+def _user_entry(content: Sequence[UserContent]) -> Entry:
+    texts = [
+        item if isinstance(item, str) else item.content
+        for item in content
+        if isinstance(item, str | TextContent) and not attachment_of(item)
+    ]
+    return Entry(kind="user", text="\n\n".join(texts), files=files_in(content))
+
+
+def _tool_entry(part: BaseToolCallPart | BaseToolReturnPart, staff: bool) -> Entry:
+    entry = Entry(
+        kind="call",
+        tool_name=fix_surrogates(part.tool_name),
+        tool_call_id=fix_surrogates(part.tool_call_id),
+        is_output=part.tool_kind == "output",
+    )
+    if isinstance(part, BaseToolCallPart):
+        return replace(entry, text=arguments_text(part))
+    entry = replace(entry, kind="result", outcome=part.outcome)
+    if part.ui_visibility == "redacted" and not staff:
+        return replace(entry, text=REDACTED)
+    part = replace(part, content=json_values.json_safe(part.content))
+    text = part.model_response_str(wrap_if_error=False)
+    return replace(entry, text=text, files=files_in(part.files))
+
+
+def arguments_text(call: BaseToolCallPart) -> str:
+    if isinstance(call.args, str):
+        return fix_surrogates(call.args) or "{}"
+    return to_json(json_values.json_safe(call.args or {})).decode()
+
+
+def attachment_of(item: UserContent) -> File | None:
+    """Return the upload that an item of a prompt stands for, if it stands for one."""
+    if isinstance(item, TextContent) and isinstance(item.metadata, dict):
+        match item.metadata.get(marking.MARKS):
+            case {"attachment": str(key), "name": str(name), "media_type": str(media_type)}:
+                return File(attachment_id=key, name=name, media_type=media_type)
+    return None
+
+
+def files_in(content: Sequence[UserContent]) -> list[File]:
+    files = []
+    for item in content:
+        if isinstance(item, BinaryContent):
+            files.append(File(data=item.data, media_type=item.media_type))
+        elif isinstance(item, FileUrl):
+            files.append(File(url=item.url, media_type=f"{item.kind.removesuffix('-url')}/*"))
+        elif attachment := attachment_of(item):
+            files.append(attachment)
+    return files
+
+
+def _weight(entry: Entry) -> int:
+    inline = sum(len(f.data) * 4 // 3 for f in entry.files if len(f.data) <= INLINE_FILE_BYTES)
+    return len(to_json(entry.text)) + inline + sum(len(f.url) + 500 for f in entry.files) + 500

@@ -1,0 +1,145 @@
+"""Runs, and the calls that they pause on."""
+
+from __future__ import annotations
+
+import uuid
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import models
+from django.db.models.functions import Now
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from conversation_kit.conf import conf
+
+from .base import ExactCharField, KitModel
+from .threads import Thread
+
+
+def lease_lapsed() -> models.Q:
+    # The database's clock on both sides, so that servers need not agree on the time.
+    return models.Q(heartbeat_at__lt=Now() - timedelta(seconds=conf.LEASE_SECONDS))
+
+
+class Run(KitModel):
+    """The journal of one run. It outlives its thread, without words, so that limits hold."""
+
+    class Status(models.TextChoices):
+        RUNNING = "running", _("running")
+        FINISHED = "finished", _("finished")
+        PAUSED = "paused", _("paused")
+        STOPPED = "stopped", _("stopped")
+        FAILED = "failed", _("failed")
+        INTERRUPTED = "interrupted", _("interrupted")
+
+    # The ``run_id`` on this run's messages in the conversation.
+    key = models.UUIDField(default=uuid.uuid4, editable=False)
+    thread = models.ForeignKey(
+        Thread, models.SET_NULL, null=True, related_name="runs", db_index=False
+    )
+    client_id = ExactCharField(_("run id"), max_length=128)
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="conversation_runs"
+    )
+    # Whose limits the run counts toward: see ``Identity.payer``.
+    payer = models.CharField(max_length=64, blank=True)
+    agent = models.CharField(_("agent"), max_length=100)
+    status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.RUNNING)
+
+    # True or NULL. NULLs never collide, which makes a partial unique index that MySQL has too.
+    live = models.BooleanField(null=True)
+    holder = models.UUIDField(null=True)
+    heartbeat_at = models.DateTimeField(null=True)
+    stop_requested = models.BooleanField(default=False)
+    # The id of the user message from which this run replaces the conversation.
+    replaces = models.CharField(max_length=128, blank=True)
+
+    model = models.CharField(_("model"), max_length=200, blank=True)
+    input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)
+    output_tokens = models.PositiveBigIntegerField(_("output tokens"), default=0)
+    # In US dollars. NULL when the price is unknown.
+    cost = models.DecimalField(_("cost"), max_digits=18, decimal_places=8, null=True)
+    started_at = models.DateTimeField(_("started"), default=timezone.now)
+    finished_at = models.DateTimeField(_("finished"), null=True)
+    error_code = models.CharField(_("error code"), max_length=32, blank=True)
+    error = models.TextField(_("error"), blank=True)
+
+    # Copies of the words, held only until the run settles.
+    prompt = models.TextField(blank=True)
+    checkpoint = models.TextField(blank=True)
+
+    class Meta:
+        verbose_name = _("run")
+        verbose_name_plural = _("runs")
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["thread", "live"], name="ck_run_one_live"),
+            models.UniqueConstraint(fields=["thread", "client_id"], name="ck_run_once"),
+        ]
+        indexes = [
+            models.Index(fields=["thread", "-id"], name="ck_run_thread_recent"),
+            models.Index(fields=["payer", "started_at"], name="ck_run_payer_started"),
+            models.Index(fields=["live", "payer"], name="ck_run_live_payer"),
+            models.Index(fields=["started_at"], name="ck_run_started"),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.key)
+
+
+class Usage(Run):
+    """Gives the admin's usage page its place and its permission."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("usage")
+        verbose_name_plural = _("usage")
+        default_permissions = ("view",)
+
+
+class Approval(KitModel):
+    """A tool call that a run paused on, and how it was answered."""
+
+    class Kind(models.TextChoices):
+        APPROVAL = "approval", _("needs approval")
+        CLIENT = "client", _("runs in the client")
+        EXTERNAL = "external", _("runs elsewhere")
+
+    class Decision(models.TextChoices):
+        OPEN = "open", _("open")
+        APPROVED = "approved", _("approved")
+        DENIED = "denied", _("denied")
+        ANSWERED = "answered", _("answered")
+
+    # The interrupt id. Models reuse tool call ids, and a stale tab must not approve a later call.
+    key = models.UUIDField(default=uuid.uuid4, editable=False)
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="approvals")
+    run = models.ForeignKey(Run, models.CASCADE, related_name="approvals")
+    kind = models.CharField(max_length=16, choices=Kind, default=Kind.APPROVAL)
+    tool_call_id = models.TextField()
+    tool_name = models.TextField(_("tool"))
+    # JSON in text columns, here and below: PostgreSQL's jsonb cannot hold NUL.
+    arguments = models.TextField(_("arguments"))
+    metadata = models.TextField(default="{}")
+    owner_may_approve = models.BooleanField(default=True)
+    # True until a run takes the decision up. That happens once.
+    pending = models.BooleanField(default=True, db_index=True)
+    decision = models.CharField(
+        _("decision"), max_length=16, choices=Decision, default=Decision.OPEN
+    )
+    edited_arguments = models.TextField(_("edited arguments"), blank=True)
+    # The reason for a denial, or a client tool's result.
+    reply = models.TextField(_("reply"), blank=True)
+    decided_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
+    )
+    decided_at = models.DateTimeField(_("decided"), null=True)
+
+    class Meta:
+        verbose_name = _("approval")
+        verbose_name_plural = _("approvals")
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.key)

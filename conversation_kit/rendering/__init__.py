@@ -1,0 +1,1 @@
+"""Conversations as HTML, and as files for people to keep."""

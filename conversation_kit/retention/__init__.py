@@ -1,0 +1,1 @@
+"""What deleting sets off, and what is tidied later."""

@@ -1,0 +1,62 @@
+"""What happens when a thread is deleted, by whatever route: deleted stays deleted."""
+
+from django.db import transaction
+from django.db.models import CharField
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from conversation_kit import signals
+from conversation_kit.concurrency import blocking
+from conversation_kit.models import Attachment, Run, Thread, Tombstone
+from conversation_kit.runs import nudge
+from conversation_kit.storage.backends import get_backend
+from conversation_kit.storage.cache import cache
+from conversation_kit.stores import get_store
+
+
+def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> None:
+    thread_id, now = instance.pk, timezone.now()
+    # Waits for a claim or a settle in progress, and keeps later ones out.
+    list(Thread.objects.filter(pk=thread_id).select_for_update().values_list("pk"))
+    runs = Run.objects.filter(thread=thread_id)
+    runs.filter(live=True).update(live=None, status=Run.Status.STOPPED, finished_at=now)
+    # The rows stay for their usage, without anything that a person wrote.
+    runs.update(
+        thread=None,
+        client_id=Cast("pk", CharField()),
+        replaces="",
+        error="",
+        prompt="",
+        checkpoint="",
+    )
+    tombstone = Tombstone(
+        pk=Tombstone.digest_of(thread_id),
+        deleted_at=now,
+        unerased_id="" if get_backend().keeps_text_in_row else thread_id,
+    )
+    tombstone.save(using=using)
+    transaction.on_commit(lambda: _after_thread_deleted(thread_id, tombstone), using, robust=True)
+
+
+def after_attachment_deleted(instance: Attachment, using: str, **kwargs: object) -> None:
+    if name := instance.file.name:
+        storage = instance.file.storage
+        transaction.on_commit(lambda: storage.delete(name), using, robust=True)
+
+
+def erase_from_store(thread_id: str) -> None:
+    """Delete the text from a custom store. Until this works, the tombstone remembers to."""
+    # If the id has been used again since, the text is the new thread's.
+    if not Thread.objects.filter(pk=thread_id).exists():
+        blocking.call(get_store().delete, thread_id)
+    Tombstone.objects.filter(pk=Tombstone.digest_of(thread_id)).update(unerased_id="")
+
+
+def _after_thread_deleted(thread_id: str, tombstone: Tombstone) -> None:
+    cache.forget(thread_id)
+    nudge(thread_id)
+    try:
+        if tombstone.unerased_id:
+            erase_from_store(thread_id)
+    finally:
+        signals.thread_deleted.send_robust(Thread, thread_id=thread_id)

@@ -1,0 +1,1 @@
+"""Reading and writing a thread's conversation, wherever the site keeps it."""

@@ -1,0 +1,211 @@
+"""The two places for a thread's text, behind one interface: its own column, or a site's store."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from django.db.models import CharField, QuerySet, Value
+from django.db.models.expressions import RawSQL
+
+from conversation_kit.concurrency import blocking
+from conversation_kit.concurrency.workers import in_database_thread
+from conversation_kit.conf import conf
+from conversation_kit.db.transactions import kit_connection, write_transaction
+from conversation_kit.history import ParsedHistory
+from conversation_kit.models import Run, Thread
+from conversation_kit.stores import DjangoConversationStore, get_store
+
+from .cache import WORTH_CACHING, cache
+
+T = TypeVar("T")
+
+
+class StoreFailed(Exception):
+    """The site's store could not load a thread."""
+
+
+class Update(Protocol):
+    """A change to a thread's text and to the rows that go with it. Each step may be repeated."""
+
+    def plan(self, history: ParsedHistory) -> ParsedHistory | None:
+        """Return the conversation as it should be, or ``None`` to leave it as it is."""
+
+    def prepare(self) -> bool:
+        """Write what must outlive a crash between saving the text and ``commit``."""
+
+    def commit(self, thread: Thread, **columns: str | None) -> bool:
+        """Write the rows, and these columns of the locked thread. False calls the update off."""
+
+
+class Backend(ABC):
+    """Reads and writes threads' text. Sync methods use the caller's connection."""
+
+    #: Whether the words are in the thread's row, so that they go with it and may be indexed.
+    keeps_text_in_row: ClassVar[bool]
+
+    @abstractmethod
+    def read_text(self, thread_id: str) -> str | None:
+        """Return the text, past the cache that is there for live chats. Raises ``StoreFailed``."""
+
+    @abstractmethod
+    def read(self, thread_id: str) -> ParsedHistory:
+        """Return the conversation, which is shared and must not be changed."""
+
+    @abstractmethod
+    async def read_after(
+        self, thread_id: str, query: Callable[[], T]
+    ) -> tuple[T, Thread | None, ParsedHistory]:
+        """Run a query, then read the thread's row and conversation, in as few hops as possible."""
+
+    @abstractmethod
+    async def update(self, thread_id: str, update: Update) -> bool:
+        """Carry an update out, and return whether it was committed."""
+
+    @abstractmethod
+    def creating(self, thread: Thread, text: str | None) -> AbstractContextManager[None]:
+        """Insert a thread with its text, and whatever rows the block adds, or else nothing."""
+
+    async def aread(self, thread_id: str) -> ParsedHistory:
+        _, _, history = await self.read_after(thread_id, lambda: None)
+        return history
+
+
+class ColumnBackend(Backend):
+    """The text is in ``Thread.conversation``, and changes in one transaction with the rows."""
+
+    keeps_text_in_row = True
+
+    def read_text(self, thread_id: str) -> str | None:
+        return _row(thread_id).values_list("conversation", flat=True).first()
+
+    def read(self, thread_id: str) -> ParsedHistory:
+        _, history = self._read(thread_id)
+        return history
+
+    async def read_after(
+        self, thread_id: str, query: Callable[[], T]
+    ) -> tuple[T, Thread | None, ParsedHistory]:
+        return await in_database_thread(lambda: (query(), *self._read(thread_id)))
+
+    async def update(self, thread_id: str, update: Update) -> bool:
+        return await in_database_thread(self._update, thread_id, update)
+
+    @contextmanager
+    def creating(self, thread: Thread, text: str | None) -> Iterator[None]:
+        with write_transaction():
+            thread.conversation = text
+            thread.save(force_insert=True)
+            yield
+
+    def _read(self, thread_id: str, *, lock: bool = False) -> tuple[Thread | None, ParsedHistory]:
+        rows = _versioned_row(thread_id)
+        if lock:
+            rows = rows.select_for_update()
+        if (cached := cache.get(thread_id)) and cached.version:
+            row = next(iter(rows.defer("conversation")), None)
+            if row and row.version == cached.version:
+                return row, cached.history
+        if row := next(iter(rows), None):
+            return row, cache.parse(thread_id, row.conversation, row.version)
+        return None, ParsedHistory()
+
+    def _update(self, thread_id: str, update: Update) -> bool:
+        with write_transaction():
+            thread, history = self._read(thread_id, lock=True)
+            if thread is None:
+                return False
+            if (changed := update.plan(history)) is None:
+                return update.commit(thread)
+            if not update.commit(thread, conversation=changed.text):
+                return False
+            version = ""
+            if len(changed.text or "") >= WORTH_CACHING:
+                version = _versioned_row(thread_id).values_list("version", flat=True).get()
+            cache.put(thread_id, changed, version)  # After a rollback, it fails its check.
+        return True
+
+
+class StoreBackend(Backend):
+    """The text is in the site's store, which shares no transaction with the rows."""
+
+    keeps_text_in_row = False
+
+    def read_text(self, thread_id: str) -> str | None:
+        try:
+            return blocking.call(get_store().load, thread_id)
+        except Exception as error:
+            message = f"The store could not load thread {thread_id}: {type(error).__name__}"
+            raise StoreFailed(message) from error
+
+    def read(self, thread_id: str) -> ParsedHistory:
+        return cache.parse(thread_id, blocking.call(get_store().load, thread_id))
+
+    async def aread(self, thread_id: str) -> ParsedHistory:
+        text = await get_store().load(thread_id)
+        if len(text or "") < WORTH_CACHING:
+            return ParsedHistory.parse(text)
+        return await asyncio.to_thread(cache.parse, thread_id, text)
+
+    async def read_after(
+        self, thread_id: str, query: Callable[[], T]
+    ) -> tuple[T, Thread | None, ParsedHistory]:
+        rows = _row(thread_id).defer("conversation")
+        found, thread = await in_database_thread(lambda: (query(), rows.first()))
+        return found, thread, await self.aread(thread_id)
+
+    async def update(self, thread_id: str, update: Update) -> bool:
+        store = get_store()
+        # A save cannot be made conditional, so none may begin after the lease may have lapsed.
+        async with asyncio.timeout(conf.LEASE_SECONDS):
+            changed = await in_database_thread(update.plan, await self.aread(thread_id))
+            if await in_database_thread(_while_locked, thread_id, lambda _: update.prepare()):
+                if changed and changed.text:
+                    await store.save(thread_id, changed.text)
+                    cache.put(thread_id, changed)
+                if await in_database_thread(_while_locked, thread_id, update.commit):
+                    return True
+            # A thread that has had a run has none only if it was deleted.
+            if not await in_database_thread(Run.objects.filter(thread=thread_id).exists):
+                cache.forget(thread_id)
+                await store.delete(thread_id)  # A save, now or earlier, brought it back.
+        return False
+
+    @contextmanager
+    def creating(self, thread: Thread, text: str | None) -> Iterator[None]:
+        with write_transaction():
+            thread.save(force_insert=True)
+            yield
+        if text is not None:
+            try:
+                blocking.call(get_store().save, thread.pk, text)
+            except BaseException:
+                thread.delete()
+                raise
+            _row(thread.pk).update(updated_at=thread.updated_at)  # A store may have touched it.
+
+
+def get_backend() -> Backend:
+    # Not for a subclass of the default store, which may transform the text and has to be called.
+    return ColumnBackend() if type(get_store()) is DjangoConversationStore else StoreBackend()
+
+
+def _row(thread_id: str) -> QuerySet[Thread]:
+    return Thread.objects.filter(pk=thread_id)
+
+
+def _versioned_row(thread_id: str) -> QuerySet[Any]:
+    """Add something that changes with every write to the row, even one in raw SQL.
+
+    Only PostgreSQL has it. Elsewhere the text itself is fetched and compared.
+    """
+    has_versions = kit_connection().vendor == "postgresql"
+    version = RawSQL("xmin::text", (), CharField()) if has_versions else Value("")
+    return _row(thread_id).annotate(version=version)
+
+
+def _while_locked(thread_id: str, write: Callable[[Thread], bool]) -> bool:
+    with write_transaction():
+        thread = _row(thread_id).defer("conversation").select_for_update().first()
+        return thread is not None and write(thread)

@@ -1,0 +1,50 @@
+"""A thread as the database and the store have it at one moment."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from pydantic_ai.messages import ModelMessage
+
+from conversation_kit.exceptions import ThreadNotFound
+from conversation_kit.history import ParsedHistory
+from conversation_kit.models import THREAD_ID_PATTERN, Approval, Run, Thread
+
+from .backends import get_backend
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class StoredThread:
+    """A thread's row and conversation, and where its runs stand."""
+
+    #: ``None`` until the first accepted prompt.
+    row: Thread | None = None
+    history: ParsedHistory = field(default_factory=ParsedHistory)
+    #: The newest run's primary key, or 0. Keys grow in the order that a thread's runs began.
+    last_run: int = 0
+    live: bool = False
+    #: The calls that the thread is paused on, decided or not.
+    pending: Sequence[Approval] = ()
+
+    @property
+    def messages(self) -> Sequence[ModelMessage]:
+        return self.history.messages
+
+
+async def read_thread(thread_id: str) -> StoredThread:
+    """Read a thread, whoever owns it. The text is never older than ``last_run`` says."""
+    if not re.fullmatch(THREAD_ID_PATTERN, thread_id):
+        raise ThreadNotFound(thread_id)
+    runs, row, history = await get_backend().read_after(thread_id, partial(_read_runs, thread_id))
+    last_run, live, pending = runs
+    return StoredThread(row=row, history=history, last_run=last_run, live=live, pending=pending)
+
+
+def _read_runs(thread_id: str) -> tuple[int, bool, list[Approval]]:
+    runs = Run.objects.filter(thread=thread_id).order_by("-pk")
+    last_run, status = runs.values_list("pk", "status").first() or (0, "")
+    pending = []
+    if status and status != Run.Status.FINISHED:
+        pending = list(Approval.objects.filter(thread=thread_id, pending=True).order_by("pk"))
+    return last_run, status == Run.Status.RUNNING, pending

@@ -1,0 +1,1 @@
+"""Making any text or value safe to store and to encode."""

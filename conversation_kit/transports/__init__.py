@@ -1,0 +1,1 @@
+"""The ways in. Each decodes, authenticates and encodes, and holds none of the rules."""

@@ -1,0 +1,57 @@
+"""What the page's routes have in common: who is asking, and how a refusal looks."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+from django.contrib.auth.decorators import login_not_required
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.utils.translation import gettext
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt, csrf_protect
+from django.views.decorators.http import require_http_methods
+from pydantic import BaseModel, ValidationError
+
+from conversation_kit import history
+from conversation_kit.exceptions import Refused, http_status
+from conversation_kit.identity import identify_by_hook, identify_by_session
+from conversation_kit.transports.ag_ui import decoder
+
+View = Callable[..., HttpResponse]
+Form = TypeVar("Form", bound=BaseModel)
+
+
+def route(*methods: str) -> Callable[[View], View]:
+    """Make a view that is given the caller's ``Identity`` after the request."""
+
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def identified(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+            try:
+                # A browser adds no token by itself, so a request with one cannot be forged.
+                if identity := identify_by_hook(request):
+                    return view(request, identity, **kwargs)
+                if identity := identify_by_session(request):
+                    return csrf_protect(view)(request, identity, **kwargs)
+                return refusal("unauthenticated", gettext("Sign in to continue."))
+            except Refused as refused:
+                return refusal(refused.code, refused.message)
+            except Http404:
+                return refusal("not_found", gettext("This no longer exists."))
+
+        limited = never_cache(require_http_methods(methods)(identified))
+        return transaction.non_atomic_requests(login_not_required(csrf_exempt(limited)))
+
+    return decorate
+
+
+def refusal(code: str, message: str) -> HttpResponse:
+    return JsonResponse({"code": code, "message": message}, status=http_status(code))
+
+
+def body_as(form: type[Form], request: HttpRequest) -> Form:
+    try:
+        return form.model_validate(decoder.parse(request.body))
+    except ValidationError as error:
+        raise Refused("invalid", f"{history.describe(error)}.") from None

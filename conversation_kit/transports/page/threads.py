@@ -1,0 +1,165 @@
+"""The routes for an owner's threads: the list, one thread, its messages and their feedback."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext
+from pydantic import BaseModel, Field, StringConstraints
+from pydantic_ai.messages import ModelMessage
+
+from conversation_kit.access import policy
+from conversation_kit.db.transactions import write_transaction
+from conversation_kit.exceptions import Refused, unreadable
+from conversation_kit.history import transcript
+from conversation_kit.identity import Identity
+from conversation_kit.models import Feedback, Thread
+from conversation_kit.rendering import documents
+from conversation_kit.storage.backends import get_backend
+from conversation_kit.text.cleaning import as_title, database_safe
+from conversation_kit.transports.ag_ui import encoder
+from conversation_kit.transports.socket.html_frames import html_of, ratings_of
+
+from .decorators import body_as, route
+
+PAGE_THREADS = 30
+MAX_TITLE_CHARS = 200
+MAX_COMMENT_CHARS = 2000
+
+
+class Renaming(BaseModel):
+    """The body of a request to rename a thread."""
+
+    title: Annotated[
+        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TITLE_CHARS)
+    ]
+
+
+class Verdict(BaseModel):
+    """The body of a request to rate an answer."""
+
+    rating: Literal["up", "down"]
+    comment: str = Field(default="", max_length=MAX_COMMENT_CHARS)
+
+
+@route("GET")
+def thread_list(request: HttpRequest, identity: Identity) -> HttpResponse:
+    threads = policy.own_threads(identity).order_by("-updated_at", "-id")
+    for word in database_safe(request.GET.get("q", ""))[:MAX_TITLE_CHARS].split():
+        threads = threads.filter(title__icontains=word)
+    if agent := request.GET.get("agent"):
+        threads = threads.filter(agent=database_safe(agent))
+    if cursor := request.GET.get("before"):
+        threads = threads.filter(_before(cursor))
+    rows = threads.values_list("id", "title", "updated_at")[: PAGE_THREADS + 1]
+    found = [{"id": pk, "title": title, "updatedAt": at.isoformat()} for pk, title, at in rows]
+    older = "{updatedAt}~{id}".format(**found[-2]) if len(found) > PAGE_THREADS else None
+    return JsonResponse({"threads": found[:PAGE_THREADS], "older": older})
+
+
+@route("PATCH", "DELETE")
+def thread(request: HttpRequest, identity: Identity, thread_id: str) -> HttpResponse:
+    own = _own(thread_id, identity)
+    if request.method == "DELETE":
+        with write_transaction():
+            if not own.only("pk").delete()[0]:
+                raise Http404
+        return HttpResponse(status=204)
+    title = as_title(body_as(Renaming, request).title, MAX_TITLE_CHARS)
+    if not own.update(title=title):
+        raise Http404
+    return JsonResponse({"id": thread_id, "title": title})
+
+
+@route("GET")
+def message_list(request: HttpRequest, identity: Identity, thread_id: str) -> HttpResponse:
+    messages = _messages_of(_own(thread_id, identity))
+    try:
+        page = transcript.page(messages, request.GET.get("before"))
+    except ValueError:
+        raise _bad_cursor() from None
+    content: dict[str, Any] = {
+        "messages": [encoder.message(entry, thread_id) for entry in page.entries],
+        "older": page.older,
+        "html": html_of(page.entries),
+        "ratings": ratings_of(page.entries, thread_id),
+    }
+    return HttpResponse(encoder.encode(content), content_type="application/json")
+
+
+@route("GET")
+def download(
+    request: HttpRequest, identity: Identity, thread_id: str, extension: str
+) -> HttpResponse:
+    """The owner's copy of a thread: what the page shows them, and no more."""
+    if extension not in {"json", "md"}:
+        raise Http404
+    own = _own(thread_id, identity)
+    row, entries = (
+        get_object_or_404(own.defer("conversation")),
+        transcript.entries(_messages_of(own)),
+    )
+    write = documents.as_json if extension == "json" else documents.as_markdown
+    return documents.as_download(write(row, entries), thread_id, extension)
+
+
+@route("PUT", "DELETE")
+def feedback(
+    request: HttpRequest, identity: Identity, thread_id: str, message_id: str
+) -> HttpResponse:
+    own = _own(thread_id, identity)
+    entry = transcript.find(_messages_of(own), message_id)
+    if entry is None or entry.kind not in {"assistant", "call"}:
+        raise Http404
+    verdict = body_as(Verdict, request) if request.method == "PUT" else None
+    subject = {"thread_id": thread_id, "message_id": message_id}
+    with write_transaction():
+        if not own.select_for_update().values_list("pk"):  # Deleted since it was read.
+            raise Http404
+        Feedback.objects.filter(**subject).delete()
+        if verdict:
+            comment = database_safe(verdict.comment).strip()
+            Feedback.objects.create(**subject, rating=verdict.rating, comment=comment)
+    return HttpResponse(status=204)
+
+
+def readable_entry(thread_id: str, message_id: str, identity: Identity) -> transcript.Entry:
+    """Find an entry for the thread's owner, or for staff who may read every thread."""
+    staff = policy.reads_as_staff(identity)
+    threads = policy.readable_threads(identity).filter(pk=thread_id)
+    if entry := transcript.find(_messages_of(threads), message_id, staff=staff):
+        return entry
+    raise Http404
+
+
+def _own(thread_id: str, identity: Identity) -> QuerySet[Thread]:
+    return policy.own_threads(identity).filter(pk=thread_id)
+
+
+def _messages_of(one_thread: QuerySet[Thread]) -> Sequence[ModelMessage]:
+    if (thread_id := one_thread.values_list("pk", flat=True).first()) is None:
+        raise Http404
+    history = get_backend().read(thread_id)
+    if history.problem:
+        raise unreadable(history.problem)
+    return history.messages
+
+
+def _before(cursor: str) -> Q:
+    text, _, thread_id = database_safe(cursor).partition("~")
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise _bad_cursor() from None
+    if bool(moment.tzinfo) != settings.USE_TZ or moment.year in {1, 9999}:
+        raise _bad_cursor()
+    # The first half alone lets the database start in the middle of its index.
+    return Q(updated_at__lte=moment) & (Q(updated_at__lt=moment) | Q(id__lt=thread_id))
+
+
+def _bad_cursor() -> Refused:
+    return Refused("invalid", gettext("“before” is not a cursor that this site gave out."))

@@ -1,0 +1,65 @@
+"""The page itself, and the first request that its script makes."""
+
+from django.conf import global_settings, settings
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.middleware.csrf import get_token
+from django.shortcuts import render, resolve_url
+from django.urls import NoReverseMatch, is_valid_path, reverse
+from django.utils.crypto import salted_hmac
+from django.utils.translation import get_language
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from conversation_kit.conf import conf
+from conversation_kit.identity import Identity, identify, welcome_guest
+
+from .decorators import route
+
+
+@login_not_required
+@never_cache
+@require_safe
+def chat(request: HttpRequest) -> HttpResponse:
+    welcome_guest(request)
+    if identify(request) is None:
+        if not (url := login_url()):
+            raise PermissionDenied("The chat needs a login page. Set LOGIN_URL.")
+        return redirect_to_login(request.get_full_path(), url)
+    agent = request.GET.get("agent", "")
+    if agent and agent not in conf.AGENTS:
+        raise Http404("CONVERSATION_KIT_AGENTS has no agent of that name.")
+    return render(request, "conversation_kit/page.html", {"agent": agent})
+
+
+def login_url() -> str:
+    """``LOGIN_URL``, except on a new site, where the only login page is the admin's."""
+    usual = str(global_settings.LOGIN_URL)
+    paths = [usual, f"/{get_language()}{usual}"]
+    if usual != settings.LOGIN_URL or any(map(is_valid_path, paths)):
+        return resolve_url(settings.LOGIN_URL)
+    try:
+        return reverse("admin:login")
+    except NoReverseMatch:
+        return ""
+
+
+@route("GET")
+def _session(request: HttpRequest, identity: Identity) -> HttpResponse:
+    owner = salted_hmac("conversation_kit.drafts", identity.payer, algorithm="sha256")
+    return JsonResponse(
+        {
+            "owner": "" if identity.guest else owner.hexdigest(),
+            "csrfHeader": settings.CSRF_HEADER_NAME.removeprefix("HTTP_").replace("_", "-"),
+            "csrfToken": get_token(request),
+        }
+    )
+
+
+@login_not_required
+def session(request: HttpRequest) -> HttpResponse:
+    """Asked for when a chat opens, so that a page with a closed one sets no cookie."""
+    welcome_guest(request)
+    return _session(request)

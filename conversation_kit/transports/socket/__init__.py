@@ -1,0 +1,1 @@
+"""What ``consumers.ChatConsumer`` needs besides AG-UI."""

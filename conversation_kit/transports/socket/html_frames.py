@@ -1,0 +1,92 @@
+"""The extra frames that carry HTML, for sockets that ask with ``?html=1``."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from conversation_kit import markdown
+from conversation_kit.concurrency.workers import in_database_thread
+from conversation_kit.history.transcript import Entry
+from conversation_kit.models import Feedback
+from conversation_kit.rendering.streaming import LiveMarkdown, Patch
+from conversation_kit.runs import Snapshot
+from conversation_kit.text.cleaning import clip
+from conversation_kit.transports.ag_ui import encoder
+from conversation_kit.transports.ag_ui.encoder import Event
+
+T = TypeVar("T")
+
+# A character can take six bytes in JSON, and this many still fit in a frame.
+FRAME_CHARS = 64 * 1024
+# Code of this length takes some milliseconds to highlight.
+EVENT_LOOP_CHARS = 2048
+
+
+class HtmlFrames:
+    """One for each such socket. It is given the plain frames, and returns all that are sent."""
+
+    __slots__ = ("_growing", "thread_id")
+
+    def __init__(self, thread_id: str) -> None:
+        self.thread_id = thread_id
+        self._growing: dict[str, LiveMarkdown] = {}
+
+    async def for_snapshot(self, snapshot: Snapshot, frame: Event) -> list[Event]:
+        entries, frames = snapshot.page.entries, [frame]
+        length = sum(len(entry.text) for entry in entries)
+        for message_id, html in (await _render(partial(html_of, entries), length)).items():
+            frames += _frames(message_id, Patch(0, 0, html))
+        ratings = await in_database_thread(ratings_of, entries, self.thread_id) if entries else {}
+        return [*frames, {"type": "ready", "live": snapshot.live, "ratings": ratings}]
+
+    async def for_events(self, events: list[Event]) -> list[Event]:
+        frames = []
+        for event in events:
+            match event["type"]:
+                case "TEXT_MESSAGE_START" | "REASONING_MESSAGE_START":
+                    self._growing[event["messageId"]] = LiveMarkdown()
+                case "TEXT_MESSAGE_CONTENT" | "REASONING_MESSAGE_CONTENT":
+                    if answer := self._growing.get(event["messageId"]):
+                        answer.add(event["delta"])
+                case "TEXT_MESSAGE_END" | "REASONING_MESSAGE_END":
+                    frames += await self._finish(event["messageId"])
+                case "RUN_FINISHED" | "RUN_ERROR":
+                    for message_id in list(self._growing):
+                        frames += await self._finish(message_id)
+            frames.append(event)
+        for message_id, answer in self._growing.items():
+            if answer.due:
+                frames += _frames(message_id, await _render(answer.patch, answer.open_length))
+        return frames
+
+    async def _finish(self, message_id: str) -> list[Event]:
+        if (answer := self._growing.pop(message_id, None)) is None:
+            return []
+        length = EVENT_LOOP_CHARS if answer.may_rewrite else answer.open_length
+        return _frames(message_id, await _render(answer.last_patch, length))
+
+
+def html_of(entries: Sequence[Entry]) -> dict[str, str]:
+    return {
+        entry.id: markdown.render(clip(entry.text, encoder.TEXT_BYTES))
+        for entry in entries
+        if entry.kind in {"assistant", "reasoning"}
+    }
+
+
+def ratings_of(entries: Sequence[Entry], thread_id: str) -> dict[str, str]:
+    given = Feedback.objects.filter(thread=thread_id, message_id__in=[e.id for e in entries])
+    return dict(given.values_list("message_id", "rating"))
+
+
+async def _render(job: Callable[[], T], length: int) -> T:
+    return job() if length < EVENT_LOOP_CHARS else await asyncio.to_thread(job)
+
+
+def _frames(message_id: str, patch: Patch) -> list[Event]:
+    frame = {"type": "html", "messageId": message_id}
+    cuts = range(0, len(patch.html) or 1, FRAME_CHARS)
+    *parts, last = [frame | {"html": patch.html[cut : cut + FRAME_CHARS]} for cut in cuts]
+    place = {"block": patch.block, "row": patch.row, "tail": patch.tail}
+    return [*(part | {"more": True} for part in parts), last | place]

@@ -1,0 +1,73 @@
+import itertools
+import json
+
+import pytest
+from django.db import connection
+
+from conversation_kit import chat, history
+from conversation_kit.history import ParsedHistory, serialization
+from conversation_kit.storage.backends import get_backend
+from conversation_kit.storage.cache import BYTES_PER_CHARACTER, WORTH_CACHING, cache
+from tests.support import agents
+from tests.support.staffing import save_thread, turn
+from tests.support.stored import words_of
+
+LONG = "a" * WORTH_CACHING
+
+
+@pytest.fixture(autouse=True)
+def _own_cache():
+    cache.reset()
+
+
+def test_a_thread_is_parsed_once(any_store, user):
+    save_thread("t", turn(LONG), user)
+    first = get_backend().read("t").messages[0]
+
+    chat.ask("t", "More")
+
+    assert get_backend().read("t").messages[0] is first
+
+
+def test_a_write_in_raw_sql_is_not_missed(user):
+    save_thread("t", turn(LONG + "old"), user)
+    chat.ask("t", "More")
+
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "UPDATE conversation_kit_thread SET conversation = REPLACE(conversation, 'old', 'new')"
+        )
+    chat.ask("t", "And more")
+
+    assert words_of(agents.requests[-1])[0] == words_of(chat.get_messages("t"))[0] == LONG + "new"
+
+
+def test_the_cache_is_bounded_by_bytes(settings):
+    settings.CONVERSATION_KIT_HISTORY_CACHE_BYTES = 2 * len(LONG) * BYTES_PER_CHARACTER
+
+    for thread_id in "abac":
+        cache.put(thread_id, ParsedHistory(LONG))
+    cache.put("huge", ParsedHistory(LONG * 3))
+
+    assert [key for key in ["a", "b", "c", "huge"] if cache.get(key)] == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        (VALID := history.dump([*turn('"], [' * 40), *turn("b"), *turn("c")])),
+        json.dumps(json.loads(VALID), indent=1) + "\n",
+        VALID[:-1],
+        VALID + "]",
+        VALID[:-1] + ",]",
+        VALID[:-1] + ', {"role": "x"}]',
+        " [ ] ",
+    ],
+    ids=itertools.count(),
+)
+def test_a_text_parsed_in_slices_gives_the_same_record(monkeypatch, text):
+    whole = ParsedHistory.parse(text)
+    monkeypatch.setattr(serialization, "SLICED_ABOVE", 0)
+    monkeypatch.setattr(serialization, "SLICE_CHARS", 700)
+
+    assert ParsedHistory.parse(text) == whole

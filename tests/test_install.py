@@ -8,7 +8,7 @@ import sys
 import pytest
 from playwright.async_api import expect
 
-from tests.providers.wire import Provider
+from tests.providers import Provider
 from tests.support.browser import ChatPage, chromium, sign_in
 from tests.support.example import clean_environment, serving
 from tests.support.servers import ROOT, free_port
@@ -41,13 +41,11 @@ def python(request, tmp_path):
 async def test_chat_restart_carry_on_and_delete(python, tmp_path):
     run(python, "-m", "django", "startproject", "mysite", cwd=tmp_path)
     site, port = tmp_path / "mysite", free_port()
-    # The loopback provider speaks OpenAI's chat completions.
-    agent = AGENT.replace('"openai:', '"openai-chat:')
-    for name, lines in [("agents", agent), ("settings", SETTINGS), ("urls", URLS)]:
+    for name, lines in [("agents", AGENT), ("settings", SETTINGS), ("urls", URLS)]:
         with (site / "mysite" / f"{name}.py").open("a") as file:
             file.write(f"\n{lines}")
 
-    with Provider("openai") as provider:
+    with Provider("openai-responses") as provider:
         variables = {"OPENAI_API_KEY": "sk-test", "OPENAI_BASE_URL": provider.url}
         options = {"cwd": site, "env": clean_environment(**variables)}
         options["env"]["DJANGO_SUPERUSER_PASSWORD"] = "secret"

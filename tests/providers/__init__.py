@@ -1,0 +1,18 @@
+"""Loopback stand-ins for model providers, which refuse what the real ones refuse."""
+
+from .server import PROVIDERS, Provider
+from .steps import At, Call, Cited, Drop, End, Finish, Hold, HttpError, Think
+
+__all__ = [
+    "PROVIDERS",
+    "At",
+    "Call",
+    "Cited",
+    "Drop",
+    "End",
+    "Finish",
+    "Hold",
+    "HttpError",
+    "Provider",
+    "Think",
+]

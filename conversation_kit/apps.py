@@ -1,7 +1,7 @@
 from django.apps import AppConfig
 from django.contrib.auth.signals import user_logged_in
 from django.core import checks
-from django.db.models.signals import post_delete, pre_delete
+from django.db.models.signals import post_delete, post_save, pre_delete
 from django.utils.translation import gettext_lazy as _
 
 
@@ -13,11 +13,13 @@ class ConversationKitConfig(AppConfig):
     def ready(self) -> None:
         from . import identity
         from .checks import CHECKS
-        from .models import Attachment, Thread
+        from .models import ArchivedTurn, Attachment, Thread
         from .retention import deletion
+        from .storage import backends
 
         for check in CHECKS:
             checks.register(check, "conversation_kit")
         pre_delete.connect(deletion.before_thread_deleted, Thread)
         post_delete.connect(deletion.after_attachment_deleted, Attachment)
+        post_save.connect(backends.after_turn_archived, ArchivedTurn)
         user_logged_in.connect(identity.adopt_guest_threads)

@@ -11,7 +11,7 @@ from django.utils.module_loading import import_string
 from .concurrency.workers import in_database_thread
 from .conf import conf
 from .db.transactions import kit_connection, write_transaction
-from .models import Thread
+from .models import Passage, Thread
 
 __all__ = ["ConversationStore", "DjangoConversationStore", "InMemoryConversationStore", "get_store"]
 
@@ -48,20 +48,31 @@ class DjangoConversationStore(ConversationStore):
 
     @staticmethod
     def _save(thread_id: str, conversation: str) -> None:
-        thread = Thread.objects.filter(pk=thread_id)
-        if thread.update(conversation=conversation, updated_at=timezone.now()):
+        if _replace(thread_id, conversation):
             return
         try:
             with transaction.atomic(kit_connection().alias):
                 Thread.objects.create(pk=thread_id, conversation=conversation)
         except IntegrityError:  # Another first save won the race.
-            if not thread.update(conversation=conversation, updated_at=timezone.now()):
+            if not _replace(thread_id, conversation):
                 raise
 
     @staticmethod
     def _delete(thread_id: str) -> None:
         with write_transaction():
             Thread.objects.filter(pk=thread_id).defer("conversation").delete()
+
+
+def _replace(thread_id: str, conversation: str) -> bool:
+    """Replace a row's text, and drop what was derived from the old one. A search remakes that."""
+    thread = Thread.objects.filter(pk=thread_id)
+    columns = {"conversation": conversation, "updated_at": timezone.now()}
+    if thread.filter(indexed_bytes=None).update(**columns):
+        return True
+    with write_transaction():
+        replaced = thread.update(**columns, indexed_bytes=None)
+        Passage.objects.filter(thread=thread_id).delete()
+    return bool(replaced)
 
 
 class InMemoryConversationStore(ConversationStore):

@@ -113,3 +113,16 @@ class FeedbackFilter(admin.SimpleListFilter):
             return queryset
         rated = Feedback.objects.filter(rating=self.value())
         return queryset.filter(pk__in=rated.values("thread"))
+
+
+class ScopeFilter(admin.SimpleListFilter):
+    """Holds the choice only. The search itself acts on it."""
+
+    title = _("where to search")
+    parameter_name = "scope"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("labels", _("Not in the conversation"))]
+
+    def queryset(self, request: HttpRequest, queryset: Threads) -> Threads:
+        return queryset

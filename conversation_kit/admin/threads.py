@@ -13,10 +13,13 @@ from django.utils.translation import gettext_lazy as _
 from conversation_kit.conf import conf
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.erasure import delete_in_batches
+from conversation_kit.exceptions import Refused
 from conversation_kit.models import Run, Thread
+from conversation_kit.search.finding import Search
+from conversation_kit.search.terms import terms_of
 from conversation_kit.text.cleaning import database_safe
 
-from . import figures, listing, removal, search
+from . import figures, listing, removal
 from .detail import ThreadPages
 from .listing import Threads
 
@@ -55,7 +58,7 @@ class ThreadAdmin(ThreadPages):
         return ["name" if self.has_read_permission(request) else "id", *columns]
 
     def get_list_filter(self, request: HttpRequest) -> Any:
-        scope = [search.ScopeFilter] if self.has_read_permission(request) else []
+        scope = [listing.ScopeFilter] if self.has_read_permission(request) else []
         return [*self.list_filter, *scope]
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
@@ -70,24 +73,24 @@ class ThreadAdmin(ThreadPages):
     def get_search_results(
         self, request: HttpRequest, queryset: Threads, search_term: str
     ) -> tuple[Threads, bool]:
-        terms, may_read = search.terms_of(search_term), self.has_read_permission(request)
-        if len(terms) > search.MAX_TERMS:
-            message = gettext("Search for at most %d terms. Quote a phrase to make it one.")
-            self.message_user(request, message % search.MAX_TERMS, messages.ERROR)
+        try:
+            search = Search(queryset, terms_of(search_term))
+        except Refused as refused:
+            self.message_user(request, refused.message, messages.ERROR)
             return queryset.none(), False
-        if not (terms and may_read) or request.GET.get(search.ScopeFilter.parameter_name):
-            return search.by_labels(queryset, terms, may_read=may_read).threads, False
-        found = search.by_words(queryset, terms)
-        if not found.complete and request.method == "GET":
-            message = gettext(
-                "Only the %s most recent conversations that might match were searched. "
-                "Use a filter or more words to reach older ones."
-            )
-            self.message_user(request, message % figures.number(search.MAX_OPENED), "warning")
-        if found.failed:
+        if not search.terms:
+            return queryset, False
+        search.in_column("id")
+        search.in_owners()
+        if self.has_read_permission(request):
+            search.in_column("title")
+            search.in_comments()
+            if not request.GET.get(listing.ScopeFilter.parameter_name):
+                search.in_conversations(staff=True)
+        if search.failed:
             message = gettext("Threads that the store could not load were not searched: %s.")
-            self.message_user(request, message % figures.number(found.failed), "warning")
-        return found.threads, False
+            self.message_user(request, message % figures.number(search.failed), "warning")
+        return search.found(), False
 
     @admin.display(description=_("title"), ordering="title")
     def name(self, thread: Thread) -> str:

@@ -2,7 +2,9 @@
 
 from .attachments import Attachment, attachment_path, attachment_storage
 from .base import ExactCharField
+from .lists import FailedRun, RatedAnswer
 from .runs import Approval, Run, Usage, lease_lapsed
+from .search import Passage
 from .threads import THREAD_ID_PATTERN, ArchivedTurn, Feedback, Thread, Tombstone
 
 __all__ = [
@@ -11,7 +13,10 @@ __all__ = [
     "ArchivedTurn",
     "Attachment",
     "ExactCharField",
+    "FailedRun",
     "Feedback",
+    "Passage",
+    "RatedAnswer",
     "Run",
     "Thread",
     "Tombstone",

@@ -42,6 +42,8 @@ class Thread(KitModel):
     title = models.CharField(_("title"), max_length=200, blank=True)
     # As of the last run, so that lists need not read the conversation.
     message_count = models.PositiveIntegerField(_("messages"), null=True, editable=False)
+    # The size of the text that the search passages were made from. NULL while there are none.
+    indexed_bytes = models.PositiveIntegerField(null=True, editable=False)
     created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
     updated_at = models.DateTimeField(_("last activity"), default=timezone.now, editable=False)
     # NULL is "none yet": a store must give an empty text back as it was saved.

@@ -14,7 +14,9 @@ from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
 from conversation_kit.db.transactions import kit_connection, write_transaction
 from conversation_kit.history import ParsedHistory
-from conversation_kit.models import Run, Thread
+from conversation_kit.models import ArchivedTurn, Run, Thread
+from conversation_kit.search import index
+from conversation_kit.search.words import passages
 from conversation_kit.stores import DjangoConversationStore, get_store
 
 from .cache import WORTH_CACHING, cache
@@ -95,8 +97,9 @@ class ColumnBackend(Backend):
     @contextmanager
     def creating(self, thread: Thread, text: str | None) -> Iterator[None]:
         with write_transaction():
-            thread.conversation = text
+            thread.conversation, thread.indexed_bytes = text, index.size_of(text)
             thread.save(force_insert=True)
+            index.add(passages(thread.pk, ParsedHistory.parse(text)))
             yield
 
     def _read(self, thread_id: str, *, lock: bool = False) -> tuple[Thread | None, ParsedHistory]:
@@ -118,8 +121,14 @@ class ColumnBackend(Backend):
                 return False
             if (changed := update.plan(history)) is None:
                 return update.commit(thread)
-            if not update.commit(thread, conversation=changed.text):
+            columns = {"conversation": changed.text}
+            # Outdated passages are left to the next search, so that no answer waits for them.
+            if indexed := index.is_current(thread, history):
+                columns["indexed_bytes"] = str(index.size_of(changed.text))
+            if not update.commit(thread, **columns):
                 return False
+            if indexed:
+                index.follow(thread_id, history, changed)
             version = ""
             if len(changed.text or "") >= WORTH_CACHING:
                 version = _versioned_row(thread_id).values_list("version", flat=True).get()
@@ -189,6 +198,11 @@ class StoreBackend(Backend):
 def get_backend() -> Backend:
     # Not for a subclass of the default store, which may transform the text and has to be called.
     return ColumnBackend() if type(get_store()) is DjangoConversationStore else StoreBackend()
+
+
+def after_turn_archived(instance: ArchivedTurn, created: bool, raw: bool, **kwargs: object) -> None:
+    if created and not raw and get_backend().keeps_text_in_row:
+        index.add(passages(instance.thread_id, ParsedHistory(), [instance]))
 
 
 def _row(thread_id: str) -> QuerySet[Thread]:

@@ -35,11 +35,12 @@ def test_fifty_threads_of_images_cost_the_queries_of_one_and_no_text(boss):
         return len(captured)
 
     add(0)
-    few = queries()
+    few, searching = queries(), queries(q="example", scope="labels")
     for number in range(1, 50):
         add(number)
 
-    assert queries() == queries(o="6") == queries(q="example", scope="labels") == few
+    assert queries() == queries(o="6") == few
+    assert queries(q="example", scope="labels") == searching
     assert queries(state="failed", rating="up", agent="default") == few
 
 

@@ -4,7 +4,6 @@ import pytest
 from pydantic_ai.messages import ModelRequest, ModelResponse, SystemPromptPart, ToolCallPart
 
 from conversation_kit import history
-from conversation_kit.admin import search
 from conversation_kit.models import Feedback
 from tests.support.staffing import THREADS, save_thread, staff_with, turn
 
@@ -18,7 +17,7 @@ def test_words_are_found_however_the_json_was_written(listed, escaped):
         ModelResponse([ToolCallPart("forecast", json.dumps({"city": "京都"}))]),
     ]
     save_thread("hit", json.dumps(json.loads(history.dump(messages)), ensure_ascii=escaped))
-    save_thread("miss", turn("A cafe, 100 times"))
+    save_thread("miss", turn("A bar, 100 times"))
 
     found = ["café", "CAFÉ", "注文", "😀", "'\"hi\"'", "a/b", "100%", "C:\\temp", "京都"]
     for query in [*found, "привет", '"привет мир"', "forecast café"]:
@@ -62,18 +61,6 @@ def test_nul_and_broken_characters(boss, listed):
     assert listed(q="after") == listed(q="a\ufffdb") == {"t"}
     assert "Null characters are not allowed" in boss.get(THREADS, {"q": "a\0b"}).text
     assert boss.get(THREADS + "?q=%ED%A0%BD").status_code == 200
-
-
-def test_a_search_that_stops_early_says_so(boss, listed, monkeypatch):
-    monkeypatch.setattr(search, "MAX_OPENED", 2)
-    for number in range(2):
-        save_thread(f"t{number}", turn("kettle"))
-    assert "most recent conversations" not in boss.get(THREADS, {"q": "kettle"}).text
-
-    save_thread("t2", turn("kettle"))
-
-    assert listed(q="kettle") == {"t1", "t2"}
-    assert "Only the 2 most recent conversations" in boss.get(THREADS, {"q": "kettle"}).text
 
 
 def test_too_many_terms_are_refused(boss):

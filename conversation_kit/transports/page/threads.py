@@ -15,11 +15,14 @@ from pydantic_ai.messages import ModelMessage
 from conversation_kit.access import policy
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import Refused, unreadable
-from conversation_kit.history import transcript
+from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.identity import Identity
 from conversation_kit.models import Feedback, Thread
 from conversation_kit.rendering import documents
-from conversation_kit.storage.backends import get_backend
+from conversation_kit.search.finding import Search
+from conversation_kit.search.terms import spans, terms_of
+from conversation_kit.search.words import best_match, is_said, words_of
+from conversation_kit.storage.backends import StoreFailed, get_backend
 from conversation_kit.text.cleaning import as_title, database_safe
 from conversation_kit.transports.ag_ui import encoder
 from conversation_kit.transports.socket.html_frames import html_of, ratings_of
@@ -29,6 +32,8 @@ from .decorators import body_as, route
 PAGE_THREADS = 30
 MAX_TITLE_CHARS = 200
 MAX_COMMENT_CHARS = 2000
+EXCERPT_CHARS = 120
+EXCERPT_LEAD_CHARS = 16
 
 
 class Renaming(BaseModel):
@@ -49,16 +54,22 @@ class Verdict(BaseModel):
 @route("GET")
 def thread_list(request: HttpRequest, identity: Identity) -> HttpResponse:
     threads = policy.own_threads(identity).order_by("-updated_at", "-id")
-    for word in database_safe(request.GET.get("q", ""))[:MAX_TITLE_CHARS].split():
-        threads = threads.filter(title__icontains=word)
     if agent := request.GET.get("agent"):
         threads = threads.filter(agent=database_safe(agent))
     if cursor := request.GET.get("before"):
         threads = threads.filter(_before(cursor))
+    if terms := terms_of(request.GET.get("q", "")):
+        search = Search(threads, terms)
+        search.in_column("title")
+        search.in_conversations(staff=False)
+        threads = search.found()
     rows = threads.values_list("id", "title", "updated_at")[: PAGE_THREADS + 1]
     found = [{"id": pk, "title": title, "updatedAt": at.isoformat()} for pk, title, at in rows]
     older = "{updatedAt}~{id}".format(**found[-2]) if len(found) > PAGE_THREADS else None
-    return JsonResponse({"threads": found[:PAGE_THREADS], "older": older})
+    shown = [
+        row | {"match": _match(row["id"], terms)} if terms else row for row in found[:PAGE_THREADS]
+    ]
+    return JsonResponse({"threads": shown, "older": older})
 
 
 @route("PATCH", "DELETE")
@@ -147,6 +158,25 @@ def _messages_of(one_thread: QuerySet[Thread]) -> Sequence[ModelMessage]:
     if history.problem:
         raise unreadable(history.problem)
     return history.messages
+
+
+def _match(thread_id: str, terms: Sequence[str]) -> dict[str, Any] | None:
+    """Name the message to open a found thread at, and the words in it as they were written."""
+    try:
+        messages = ParsedHistory.parse(get_backend().read_text(thread_id)).messages
+    except StoreFailed:  # The title matched. Opening the thread will say what is wrong.
+        return None
+    entry = best_match(filter(is_said, transcript.newest_first(messages)), terms)
+    if entry is None:
+        return None
+    text = words_of(entry)
+    places = spans(text, terms)
+    start = max(0, places[0][0] - EXCERPT_LEAD_CHARS) if places else 0
+    return {
+        "messageId": entry.id,
+        "words": list(dict.fromkeys(text[a:b] for a, b in places)),
+        "excerpt": ("…" if start else "") + as_title(text[start:], EXCERPT_CHARS),
+    }
 
 
 def _before(cursor: str) -> Q:

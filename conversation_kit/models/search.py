@@ -1,0 +1,24 @@
+"""The text that a search reads."""
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from .base import KitModel
+from .threads import Thread
+
+
+class Passage(KitModel):
+    """The words of one turn, folded for searching. Derived from the thread, and never shown."""
+
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="passages")
+    # Reasoning, tools' words, and what was withdrawn or replaced.
+    staff_only = models.BooleanField()
+    text = models.TextField()
+
+    class Meta:
+        verbose_name = _("search passage")
+        verbose_name_plural = _("search passages")
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.thread_id

@@ -1,0 +1,1 @@
+"""Finding threads by their words, with the same results on every database."""

@@ -15,12 +15,12 @@ MAX_TERM_CHARS = 1000
 
 # What people type in place of characters that Unicode does not decompose.
 TYPED_AS = {
-    **dict.fromkeys("‘’‚‛ʼʻ´′", "'"),
+    **dict.fromkeys("‘’‚‛ʼʻ′", "'"),
     **dict.fromkeys("“”„‟«»", '"'),
     **dict.fromkeys("‐‑‒–—−", "-"),
-    **dict(zip("øØłŁđĐħĦı", "oollddhhi", strict=True)),
-    **dict.fromkeys("æÆ", "ae"),
-    **dict.fromkeys("œŒ", "oe"),
+    **dict(zip("øłđħı", "oldhi", strict=True)),
+    "æ": "ae",
+    "œ": "oe",
 }
 UNTYPED = re.compile(f"[{''.join(TYPED_AS)}]")
 # Accents, Hebrew and Arabic vowel points, and what is invisible. Other scripts' marks are letters.
@@ -75,8 +75,9 @@ def spans(text: str, terms: Sequence[str]) -> list[tuple[int, int]]:
 
 
 def _decomposed(text: str) -> str:
-    typed = UNTYPED.sub(lambda match: TYPED_AS[match[0]], unicodedata.normalize("NFD", text))
-    return IGNORED.sub("", unicodedata.normalize("NFKD", typed).casefold())
+    # An acute accent that stands for an apostrophe would decompose to a space.
+    letters = IGNORED.sub("", unicodedata.normalize("NFKD", text.replace("´", "'")).casefold())
+    return UNTYPED.sub(lambda match: TYPED_AS[match[0]], letters)
 
 
 _decomposed_character = lru_cache(maxsize=4096)(_decomposed)

@@ -50,12 +50,12 @@ def test_case_accents_and_apostrophes_do_not_matter(any_store, user, by_staff, b
 
 
 def test_owners_names_and_comments_are_folded_too(user, stranger, by_staff):
-    type(user).objects.filter(pk=user.pk).update(first_name="Ana", last_name="González")
+    type(user).objects.filter(pk=user.pk).update(last_name="de González")
     save_thread("named", turn("Kettle"), user)
     rated = save_thread("rated", turn("Kettle"), stranger)
     Feedback.objects.create(thread=rated, message_id="m", rating="down", comment="ÄRGERLICH")
 
-    assert by_staff("Gonzalez") == by_staff('"ana gonzalez" kettle') == {"named"}
+    assert by_staff("Gonzalez") == by_staff('"de gonzalez" kettle') == {"named"}
     assert by_staff("ärgerlich") == {"rated"}
 
 

@@ -20,7 +20,7 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "tests.benchmarks.settings"
 os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 django.setup()
 
-from . import commands, memory, speed  # noqa: E402
+from . import commands, memory, search, speed  # noqa: E402
 from .bench import Bench  # noqa: E402
 
 MEASURES = {
@@ -37,6 +37,7 @@ MEASURES = {
         memory.flood,
         memory.deaf,
         speed.lists,
+        search.search,
         commands.commands,
     ]
 }

@@ -75,6 +75,8 @@ class ArchivedTurn(KitModel):
     class Reason(models.TextChoices):
         REPLACED = "replaced", _("replaced by an edit or a retry")
         UNREADABLE = "unreadable", _("kept apart from a conversation that cannot be read")
+        ABANDONED = "abandoned", _("written by an attempt that did not finish")
+        REFUSED = "refused", _("refused before it could be answered")
 
     thread = models.ForeignKey(Thread, models.CASCADE, related_name="archived_turns")
     reason = models.CharField(max_length=16, choices=Reason, default=Reason.REPLACED)

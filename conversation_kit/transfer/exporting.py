@@ -70,7 +70,13 @@ def _run(run: Run) -> schema.RunRecord:
         _copy(approval, schema.ApprovalRecord, decided_by=username(approval.decided_by))
         for approval in run.approvals.all()
     ]
-    return _copy(run, schema.RunRecord, owner=username(run.owner), approvals=approvals)
+    return _copy(
+        run,
+        schema.RunRecord,
+        owner=username(run.owner),
+        approvals=approvals,
+        checkpoint=run.checkpoint if run.live else "",  # An ended run's is only for its watchers.
+    )
 
 
 def _copy(row: Model, kind: type[R], /, **given: Any) -> R:

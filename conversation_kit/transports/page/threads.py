@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
+from django.utils import timezone
 from django.utils.translation import gettext
 from pydantic import BaseModel, Field, StringConstraints
 from pydantic_ai.messages import ModelMessage
@@ -48,7 +49,8 @@ class Verdict(BaseModel):
     """The body of a request to rate an answer."""
 
     rating: Literal["up", "down"]
-    comment: str = Field(default="", max_length=MAX_COMMENT_CHARS)
+    #: Without one, an earlier comment stays.
+    comment: str | None = Field(default=None, max_length=MAX_COMMENT_CHARS)
 
 
 @route("GET")
@@ -131,10 +133,13 @@ def feedback(
     with write_transaction():
         if not own.select_for_update().values_list("pk"):  # Deleted since it was read.
             raise Http404
-        Feedback.objects.filter(**subject).delete()
-        if verdict:
-            comment = database_safe(verdict.comment).strip()
-            Feedback.objects.create(**subject, rating=verdict.rating, comment=comment)
+        if verdict is None:
+            Feedback.objects.filter(**subject).delete()
+        else:
+            columns = {"rating": verdict.rating, "created_at": timezone.now()}
+            if verdict.comment is not None:
+                columns["comment"] = database_safe(verdict.comment).strip()
+            Feedback.objects.update_or_create(**subject, defaults=columns)
     return HttpResponse(status=204)
 
 

@@ -13,6 +13,7 @@ class ConversationKitConfig(AppConfig):
     def ready(self) -> None:
         from . import identity
         from .checks import CHECKS
+        from .files import conversions
         from .models import ArchivedTurn, Attachment, Thread
         from .retention import deletion
         from .storage import backends
@@ -20,6 +21,6 @@ class ConversationKitConfig(AppConfig):
         for check in CHECKS:
             checks.register(check, "conversation_kit")
         pre_delete.connect(deletion.before_thread_deleted, Thread)
-        post_delete.connect(deletion.after_attachment_deleted, Attachment)
+        post_delete.connect(conversions.delete_stored_files, Attachment)
         post_save.connect(backends.after_turn_archived, ArchivedTurn)
         user_logged_in.connect(identity.adopt_guest_threads)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from django.utils.module_loading import import_string
 from pydantic_ai.agent import AbstractAgent
@@ -14,6 +14,9 @@ from .concurrency.workers import in_site_thread
 from .conf import conf
 from .identity import User
 from .requests import RunRequest
+
+if TYPE_CHECKING:
+    from .attachments import ThreadFile
 
 __all__ = ["Assistant", "Budget", "PendingCall"]
 
@@ -71,6 +74,10 @@ class Assistant:
 
     def get_budgets(self, user: User) -> list[Budget]:
         return []
+
+    def sends_to_model(self, file: "ThreadFile") -> bool:
+        """If not, the model is told the file's name, and only tools can read it."""
+        return True
 
 
 def get_assistant(alias: str) -> Assistant:

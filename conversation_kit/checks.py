@@ -16,6 +16,7 @@ from pydantic_ai.agent import AbstractAgent
 from .assistants import get_assistant
 from .conf import PREFIX, Conf, Setting, conf
 from .db.transactions import kit_connection
+from .files import types
 from .middleware import LimitsMiddleware, SanitizeHistoryMiddleware
 from .models import Thread
 from .stores import InMemoryConversationStore, get_store
@@ -145,6 +146,12 @@ def attachment_storage() -> Problems:
     if conf.ATTACHMENT_STORAGE not in settings.STORAGES:
         message = f"CONVERSATION_KIT_ATTACHMENT_STORAGE is {conf.ATTACHMENT_STORAGE!r}."
         yield _error(9, message, "Use one of the aliases in STORAGES.")
+
+
+@check
+def attachment_types() -> Problems:
+    for problem in types.setting_problems():
+        yield _error(5, problem, 'Write it as {".eml": "shop.files.read_email", ".pdf": None}.')
 
 
 @check

@@ -47,8 +47,14 @@ class Conf:
     MAX_RUN_SECONDS = Setting[float](600)
 
     MAX_ATTACHMENTS = Setting(10)
-    MAX_ATTACHMENT_BYTES = Setting(10 * MIB)
+    MAX_ATTACHMENT_BYTES = Setting(25 * MIB)
     ATTACHMENT_STORAGE = Setting("default")
+    ATTACHMENT_TYPES = Setting[Mapping[str, str | None]]({})
+
+    MAX_SENT_FILES = Setting(20)
+    MAX_SENT_BYTES = Setting(16 * MIB)
+    MAX_SENT_PAGES = Setting(100)
+    MAX_SENT_CHARS = Setting(200_000)
 
     LEASE_SECONDS = Setting[float](30)
     SHUTDOWN_SECONDS = Setting[float](20)

@@ -22,8 +22,10 @@ from pydantic_ai.messages import (
 )
 
 from conversation_kit import history
+from conversation_kit.concurrency.workers import in_site_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
+from conversation_kit.files import inline
 from conversation_kit.requests import RunRequest
 
 from .chain import Handler
@@ -39,12 +41,16 @@ class SanitizeHistoryMiddleware:
         sent = request.untrusted
         if sent.history and conf.CLIENT_HISTORY == "seed" and not request.stored.messages:
             request = replace(request, history=_logged(request, "history", sent.history))
+            for file in inline.files_in(request.history):
+                inline.check_allowed(file)
         elif sent.history:
             logger.debug("Ignored %d client messages on %s", len(sent.history), request.thread_id)
         if sent.files:
             turn = _logged(request, "turn", [ModelRequest([UserPromptPart(sent.files)])])
             prompt = history.prompt_of(turn[0]) if turn else None
             request = replace(request, files=prompt.content if prompt else ())
+            # Any more are for the limits to refuse.
+            await in_site_thread(inline.check, request.files[: conf.MAX_ATTACHMENTS])
         return await self.get_response(request)
 
 

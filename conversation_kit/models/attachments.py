@@ -7,6 +7,7 @@ import uuid
 from django.conf import settings
 from django.core.files.storage import Storage, storages
 from django.db import models
+from django.db.models.fields.files import FieldFile
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -40,6 +41,19 @@ class Attachment(KitModel):
     file = models.FileField(storage=attachment_storage, upload_to=attachment_path)
     created_at = models.DateTimeField(default=timezone.now)
 
+    # The rest is derived from the file: at the upload or, if it is blank, when first needed.
+    #: What the model gets. Blank if that is the file itself.
+    converted = models.FileField(storage=attachment_storage, upload_to=attachment_path, blank=True)
+    converted_type = models.CharField(max_length=100, blank=True)
+    converted_size = models.PositiveBigIntegerField(default=0)
+    #: The characters of a text, or the pages of a PDF.
+    length = models.PositiveBigIntegerField(default=0)
+    preview = models.FileField(storage=attachment_storage, upload_to=attachment_path, blank=True)
+    #: Of a text that is not in UTF-8.
+    encoding = models.CharField(max_length=20, blank=True)
+    #: Why it cannot be converted. An upload with a problem is refused instead.
+    problem = models.CharField(max_length=255, blank=True)
+
     class Meta:
         verbose_name = _("attachment")
         verbose_name_plural = _("attachments")
@@ -48,3 +62,7 @@ class Attachment(KitModel):
 
     def __str__(self) -> str:
         return str(self.pk)
+
+    @property
+    def stored_files(self) -> list[FieldFile]:
+        return [file for file in [self.file, self.converted, self.preview] if file]

@@ -11,11 +11,9 @@ from conversation_kit.conf import conf
 from conversation_kit.db.batches import batches
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.erasure import finish_erasing
-from conversation_kit.models import Attachment, Run, Thread, Tombstone, lease_lapsed
+from conversation_kit.files.uploads import unused_uploads
+from conversation_kit.models import Run, Thread, Tombstone, lease_lapsed
 from conversation_kit.runs.settle import recover
-
-#: How long an upload waits for a prompt to use it.
-UPLOAD_LIFETIME = timedelta(days=1)
 
 
 def tidy() -> None:
@@ -34,10 +32,6 @@ def idle_threads(age: timedelta) -> QuerySet[Thread]:
     # A thread's own time moves only when a run settles.
     used = Run.objects.filter(thread=OuterRef("pk"), live=True, started_at__gte=cutoff)
     return Thread.objects.filter(~Exists(used), updated_at__lt=cutoff)
-
-
-def unused_uploads() -> QuerySet[Attachment]:
-    return Attachment.objects.filter(thread=None, created_at__lt=timezone.now() - UPLOAD_LIFETIME)
 
 
 def expired_tombstones() -> QuerySet[Tombstone]:

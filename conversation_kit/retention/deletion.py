@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from conversation_kit import signals
 from conversation_kit.concurrency import blocking
-from conversation_kit.models import Attachment, Run, Thread, Tombstone
+from conversation_kit.models import Run, Thread, Tombstone
 from conversation_kit.runs import nudge
 from conversation_kit.storage.backends import get_backend
 from conversation_kit.storage.cache import cache
@@ -36,12 +36,6 @@ def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> Non
     )
     tombstone.save(using=using)
     transaction.on_commit(lambda: _after_thread_deleted(thread_id, tombstone), using, robust=True)
-
-
-def after_attachment_deleted(instance: Attachment, using: str, **kwargs: object) -> None:
-    if name := instance.file.name:
-        storage = instance.file.storage
-        transaction.on_commit(lambda: storage.delete(name), using, robust=True)
 
 
 def erase_from_store(thread_id: str) -> None:

@@ -36,7 +36,7 @@ from pydantic_ai.usage import RunUsage
 from conversation_kit import history
 from conversation_kit.assistants import Assistant, call_hook, get_assistant
 from conversation_kit.concurrency.workers import in_site_thread, site_threads
-from conversation_kit.files.attachments import SendAttachments
+from conversation_kit.files.sending import SendAttachments
 from conversation_kit.text import json_values
 
 from . import approvals, last_word, recall
@@ -175,7 +175,7 @@ class Turn:
     async def _options(self, assistant: Assistant) -> dict[str, Any]:
         claim, request = self.claim, self.claim.request
         capabilities: list[AbstractCapability[Any]] = [
-            SendAttachments(request.thread_id),
+            SendAttachments(request.thread_id, assistant),
             self.supervision,
             Pacing(self._take_words),
         ]

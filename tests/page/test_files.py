@@ -5,6 +5,7 @@ from pydantic_ai.messages import BinaryContent
 
 from conversation_kit.models import Attachment, Thread
 from tests.support import agents
+from tests.support.samples import pdf
 from tests.support.staffing import PNG, add_upload, save_thread, signed_in, staff_with
 from tests.support.stored import parts_of, stored_messages
 
@@ -17,7 +18,7 @@ def upload(client, data, name="file"):
     ("data", "served_as"),
     [
         (PNG, "image/png"),
-        (b"%PDF-1.7", "application/pdf"),
+        (pdf(), "application/pdf"),
         (b"<svg onload=alert(1)>", "text/plain; charset=utf-8"),
         ("\ufeffcafé\r\n".encode(), "text/plain; charset=utf-8"),
     ],
@@ -33,7 +34,7 @@ def test_the_bytes_decide_the_type_and_nothing_is_active(user, data, served_as):
 
 
 @pytest.mark.parametrize(
-    ("data", "status"), [(b"", 400), (b"x" * 101, 413), (b"MZ\0", 415), (b"caf\xe9", 415)]
+    ("data", "status"), [(b"", 400), (b"x" * 101, 413), (b"MZ\0", 415), (b"%PDF-1.7", 400)]
 )
 def test_a_wrong_file_leaves_nothing(user, settings, data, status):
     settings.CONVERSATION_KIT_MAX_ATTACHMENT_BYTES = 100
@@ -68,7 +69,7 @@ async def test_the_model_gets_bytes_and_the_record_a_reference(connect, user, se
     await socket.ask("And again")
 
     sent = parts_of(agents.requests[-1], "user-prompt")[0].content
-    assert [item.data for item in sent if isinstance(item, BinaryContent)] == [PNG]
+    assert [item.media_type for item in sent if isinstance(item, BinaryContent)] == ["image/png"]
     assert "Some notes" in sent
     stored = parts_of(await stored_messages(), "user-prompt")[0].content
     assert [item.content for item in stored[1:]] == [

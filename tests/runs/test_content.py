@@ -19,7 +19,7 @@ from tests.accounts.models import Account
 from tests.support import agents
 from tests.support.agents import call, say, script
 from tests.support.sockets import text_of
-from tests.support.staffing import THREADS, signed_in
+from tests.support.staffing import PNG, THREADS, signed_in
 from tests.support.stored import parts_of, stored_messages, words_of
 
 pytestmark = pytest.mark.usefixtures("any_store")
@@ -132,7 +132,7 @@ def test_words_beside_a_result_in_a_thread_that_a_script_saved(result, is_the_us
 
 
 async def test_an_image_in_a_prompt_comes_back_exact(connect):
-    png = b"\x89PNG\r\n\x1a\n\xfb\xff\xfb\xff\xfb\xff"
+    png = PNG + b"\xfb\xff\xfb\xff\xfb\xff"
     source = {"type": "data", "value": base64.b64encode(png).decode(), "mimeType": "image/png"}
     content = [{"type": "text", "text": "look"}, {"type": "image", "source": source}]
     socket = await connect()
@@ -145,7 +145,7 @@ async def test_an_image_in_a_prompt_comes_back_exact(connect):
     )
     await socket.until()
 
-    assert words_of(agents.requests[-1])[0][1].data == png
+    assert words_of(agents.requests[-1])[0][1].media_type == "image/png"
     assert words_of(await stored_messages())[0][1].data == png
     assert (await connect()).thread["messages"][0] == {
         "id": "u",

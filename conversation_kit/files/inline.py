@@ -1,0 +1,94 @@
+"""Files that a client put in a message itself. The conversation holds their originals."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
+
+from pydantic_ai.messages import BinaryContent, ModelMessage, UserContent
+
+from conversation_kit import history
+from conversation_kit.conf import MIB
+from conversation_kit.exceptions import Refused
+
+from . import types
+from .readers.base import Converted, type_by_signature
+
+CACHE_BYTES = 64 * MIB
+
+#: Recent results by the original's digest, since they have no row to be kept in.
+_cache: OrderedDict[bytes, Converted | Refused] = OrderedDict()
+_lock = threading.Lock()
+
+
+def prompt_items(message: ModelMessage) -> Sequence[UserContent]:
+    """Return the items of a user's prompt, unless it is only a string."""
+    prompt = history.prompt_of(message)
+    return () if prompt is None or isinstance(prompt.content, str) else prompt.content
+
+
+def files_in(messages: Iterable[ModelMessage]) -> Iterator[BinaryContent]:
+    items = (item for message in messages for item in prompt_items(message))
+    return (item for item in items if isinstance(item, BinaryContent))
+
+
+def name_for(data: bytes, media_type: str) -> str:
+    """Return a name that is the same on every turn. A client sends none."""
+    return f"file-{hashlib.sha256(data).hexdigest()[:8]}{types.extension_for(media_type)}"
+
+
+def check(items: Iterable[UserContent]) -> None:
+    """Refuse a new prompt's files as their uploads would be. Blocks."""
+    for item in items:
+        if isinstance(item, BinaryContent):
+            check_allowed(item)
+            types.check_allowed("", convert(item.data, item.media_type).original_type)
+
+
+def check_allowed(file: BinaryContent) -> None:
+    name = name_for(file.data, file.media_type)
+    types.check_allowed(name, file.media_type)
+    types.check_allowed(name, type_by_signature(file.data) or "")
+
+
+def convert(data: bytes, media_type: str) -> Converted:
+    """Return what the model gets, or raise ``Refused``. Blocks."""
+    key = hashlib.sha256(data).digest() + types.extension_for(media_type).encode()
+    with _lock:
+        if result := _cache.get(key):
+            _cache.move_to_end(key)
+    if result is None:
+        try:
+            result = _convert(data, media_type)
+        except Refused as refused:
+            if refused.code == "unavailable":
+                raise
+            result = Refused(refused.code, refused.message)  # Without the frames and their bytes.
+        _remember(key, result)
+    if isinstance(result, Refused):
+        raise Refused(result.code, result.message)
+    return result
+
+
+def _convert(data: bytes, media_type: str) -> Converted:
+    try:
+        return types.convert(data, name_for(data, media_type))
+    except Refused as refused:
+        if refused.code != "unsupported_type" or media_type.startswith("image/"):
+            raise
+    # Sound, video and the like are left to the model.
+    return Converted(original_type=media_type, media_type=media_type, data=data)
+
+
+def _remember(key: bytes, result: Converted | Refused) -> None:
+    with _lock:
+        _cache[key] = result
+        size = sum(map(_weight, _cache.values()))
+        while size > CACHE_BYTES:
+            size -= _weight(_cache.popitem(last=False)[1])
+
+
+def _weight(result: Converted | Refused) -> int:
+    # The floor bounds the number of entries.
+    floor = CACHE_BYTES // 4096
+    return floor + (len(result.data) + len(result.preview) if isinstance(result, Converted) else 0)

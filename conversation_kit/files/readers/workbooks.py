@@ -1,0 +1,93 @@
+"""An Excel workbook as text: each sheet's name, and then its rows as CSV."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime, time, timedelta
+from io import BytesIO, StringIO
+from typing import Any
+from zipfile import ZipFile
+
+from openpyxl import load_workbook
+
+from .base import MAX_CELLS, Unreadable
+
+#: Only a cell with something in it has an end tag.
+CELL_END = re.compile(rb"</(?:\w+:)?c>")
+#: Excel stores each formula's result. Programs that write workbooks often do not.
+NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
+#: In a number format: ``[$€-407]`` or a bare sign, but not the locale ``[$-409]``.
+CURRENCY = re.compile(r"\[\$([^-\]]+)|(?<!\[)([$£€¥₹₩₽])")
+
+
+def workbook_text(data: bytes, archive: ZipFile) -> str:
+    cells, lacks_results = 0, False
+    for name in archive.namelist():
+        if name.startswith("xl/worksheets/"):
+            xml = archive.read(name)
+            cells += len(CELL_END.findall(xml))
+            lacks_results |= bool(NO_RESULT.search(xml))
+    if cells > MAX_CELLS:
+        raise Unreadable("cells")
+
+    results = _sheets(data, results=True)
+    formulas = _sheets(data, results=False) if lacks_results else None
+    text = StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for number, sheet in enumerate(results):
+        hidden = "" if sheet.sheet_state == "visible" else " (hidden)"
+        text.write(f"# Sheet: {sheet.title}{hidden}\n")
+        rows = _rows(sheet)
+        if formulas:
+            rows = map(_filled_in, rows, _rows(formulas[number]))
+        writer.writerows(filter(None, map(_trimmed, rows)))
+        text.write("\n")
+    return text.getvalue().removesuffix("\n")
+
+
+def _sheets(data: bytes, *, results: bool) -> Sequence[Any]:
+    book = load_workbook(BytesIO(data), read_only=True, data_only=results, keep_links=False)
+    if not book.worksheets:
+        raise Unreadable("damaged")
+    return book.worksheets
+
+
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # Some programs state a size that leaves cells out.
+    return (["" if cell.value is None else _shown(cell) for cell in row] for row in sheet.rows)
+
+
+def _filled_in(results: list[str], formulas: list[str]) -> list[str]:
+    return [result or formula for result, formula in zip(results, formulas, strict=True)]
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    while row and not row[-1]:
+        row.pop()
+    return row
+
+
+def _shown(cell: Any) -> str:
+    match cell.value:
+        case bool(value):
+            return str(value).upper()
+        case int(value) | float(value):
+            return _number(value, cell.number_format)
+        case datetime() as value:
+            return str(value.date() if value.time() == time() else value)
+        case timedelta() as value:
+            minutes, seconds = divmod(round(abs(value).total_seconds()), 60)
+            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        case value:
+            return str(getattr(value, "text", value))  # An array formula is an object.
+
+
+def _number(value: float, number_format: str) -> str:
+    """Keep every digit, and those parts of the format that change the meaning."""
+    if "%" in re.sub(r'"[^"]*"|\\.', "", number_format):
+        return f"{value * 100:.15g}%"
+    if re.fullmatch("00+", number_format) and value == int(value):
+        return f"{int(value):0{len(number_format)}}"
+    digits = str(value) if isinstance(value, int) else f"{value:.15g}"  # Excel's own precision.
+    currency = CURRENCY.search(number_format)
+    return f"{currency[1] or currency[2]}{digits}" if currency else digits

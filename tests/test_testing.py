@@ -3,17 +3,21 @@ import subprocess
 import sys
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import connection, transaction
 from pydantic import BaseModel
 from pydantic_ai import Agent, ModelRateLimitError, RunContext
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from conversation_kit.chat import aask, approve, ask, deny, get_messages
+from conversation_kit import signals
+from conversation_kit.chat import aask, aget_messages, approve, ask, deny, get_messages
 from conversation_kit.exceptions import RunFailed
 from conversation_kit.models import Thread
+from conversation_kit.stores import DjangoConversationStore
 from conversation_kit.testing import Script, call
 from tests.accounts.models import Account, ToolRun
+from tests.support import agents
 from tests.support.http import events_in, post, turn
 from tests.support.servers import ROOT, free_port
 from tests.support.sockets import text_of
@@ -36,6 +40,60 @@ def test_real_tools_run_inside_the_tests_transaction(customer, any_store):
     assert script.results == {"whoami": customer.email, "record": "recorded b"}
     assert words_of(script.requests[0]) == ["Who am I?"]
     assert connection.in_atomic_block and ToolRun.objects.count() == 2
+
+
+class Reversing(DjangoConversationStore):
+    """Changes the text on its way, as an encrypting store would."""
+
+    async def load(self, thread_id):
+        return (text := await super().load(thread_id)) and text[::-1]
+
+    async def save(self, thread_id, conversation):
+        await super().save(thread_id, conversation[::-1])
+
+
+@pytest.mark.parametrize("store", [DjangoConversationStore, Reversing])
+@pytest.mark.parametrize(
+    "read", [get_messages, async_to_sync(aget_messages)], ids=["sync", "async"]
+)
+def test_tools_receivers_and_the_test_can_read_the_thread(
+    customer, use_agent, settings, store, read
+):
+    settings.CONVERSATION_KIT_STORE = f"{store.__module__}.{store.__name__}"
+    agent, heard = Agent(agents.model), []
+    agent.tool_plain(name="recap")(lambda: words_of(read("t")))
+    use_agent(agent)
+
+    def receiver(thread_id, **_):
+        heard.append(words_of(read(thread_id)))
+
+    signals.run_finished.connect(receiver)
+    try:
+        with Script("One.", call("recap"), "Two.") as script:
+            ask("t", "First", user=customer)
+            ask("t", "Second", user=customer)
+    finally:
+        signals.run_finished.disconnect(receiver)
+
+    assert script.results["recap"] == ["First", "One."]
+    assert heard[-1] == words_of(read("t")) == ["First", "One.", "Second", "Two."]
+
+
+def test_a_sync_tool_can_ask_another_thread(customer, use_agent):
+    agent, committed = Agent(agents.model), []
+
+    @agent.tool_plain
+    def consult():
+        transaction.on_commit(lambda: committed.append("consult"))
+        return ask("other", "What do you think?").text
+
+    agent.tool_plain(name="note")(lambda: transaction.on_commit(lambda: committed.append("note")))
+    use_agent(agent)
+    with Script(call("consult"), call("note"), "Yes.", "They agree.") as script:
+        ask("t", "Ask them", user=customer)
+
+    assert script.results["consult"] == "Yes."
+    assert sorted(committed) == ["consult", "note"]
 
 
 def test_approvals(customer):

@@ -1,14 +1,18 @@
 """Sync tools may use the ORM and may block, without harming other chats."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 
 from django.db import connection, connections
 from pydantic_ai import Agent
 
 from tests.accounts.models import Account
+from tests.providers import Provider
 from tests.support import agents
 from tests.support.agents import call, say, script
+from tests.support.servers import ROOT, Server
 from tests.support.sockets import text_of
 from tests.support.stored import eventually
 
@@ -65,3 +69,24 @@ async def test_other_chats_stream_while_a_tool_blocks(connect, use_agent):
 
     assert text_of(frames) == "xxxxx"
     assert {"content": "true"}.items() <= (await blocked.until("TOOL_CALL_RESULT"))[-1].items()
+
+
+def test_a_forked_child_asks_and_leaves_its_parent_whole(transactional_db):
+    agent = {"default": "tests.support.agents.under_test"}
+    worker = Server(log=None, CONVERSATION_KIT_AGENTS=agent)
+    database = worker.settings["DATABASES"]["default"]
+    if "pool" not in database["OPTIONS"]:
+        database["CONN_MAX_AGE"] = None  # So that the kit's threads hold theirs at the fork.
+    with Provider("openai-chat", keep_alive=True) as provider:
+        result = subprocess.run(
+            [sys.executable, "-m", "tests.support.forks"],
+            cwd=ROOT,
+            env=worker.environment | {"OPENAI_API_KEY": "sk-test", "OPENAI_BASE_URL": provider.url},
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+
+    assert result.stdout.endswith("child: Hello there\nparent: Hello there\n"), result.stderr
+    assert (result.returncode, len(provider.requests)) == (0, 3)
+    assert "Traceback" not in result.stderr

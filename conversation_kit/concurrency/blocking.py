@@ -11,15 +11,29 @@ from concurrent.futures import Future
 from contextvars import Context
 from typing import Any, TypeVar
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import AsyncToSync, async_to_sync
 
+from conversation_kit.db.transactions import kit_connection
+
+from .forking import abandon, prepare_for_forks, reset_in_child
 from .locale import RequestLocale
+from .workers import on_callers_connection
 
 T = TypeVar("T")
 
 _lock = threading.Lock()
 _server_loop: asyncio.AbstractEventLoop | None = None
 _own_loop: asyncio.AbstractEventLoop | None = None
+
+
+@reset_in_child
+def _forget_loops() -> None:
+    global _lock, _server_loop, _own_loop
+    for loop in filter(None, [_server_loop, _own_loop]):
+        abandon(loop)
+        # So that Pydantic AI replaces the HTTP clients that were used on it.
+        loop.is_running = lambda: False  # type: ignore[method-assign]
+    _lock, _server_loop, _own_loop = threading.Lock(), None, None
 
 
 def use_this_loop() -> None:
@@ -35,6 +49,7 @@ def lasting_loop() -> asyncio.AbstractEventLoop:
         return _server_loop
     with _lock:
         if _own_loop is None:
+            prepare_for_forks()
             _own_loop = asyncio.new_event_loop()
             name = "conversation-kit-loop"
             threading.Thread(target=_own_loop.run_forever, name=name, daemon=True).start()
@@ -64,11 +79,17 @@ def callers_loop() -> asyncio.AbstractEventLoop:
 
 def call(function: Callable[..., Coroutine[Any, Any, T]], *args: object) -> T:
     """Like ``async_to_sync``, but on a loop that lasts, which a store's client may depend on."""
-    loop = callers_loop()
+    loop, in_transaction = callers_loop(), kit_connection().in_atomic_block
 
-    # In the caller's context, so that the function's ORM calls come back to the caller's thread.
+    async def work(callers_thread: object) -> T:
+        # So that the function's ORM calls come back to the caller, from another loop's thread too.
+        AsyncToSync.executors.current = callers_thread
+        on_callers_connection.set(in_transaction)
+        return await function(*args)
+
     async def on_that_loop() -> T:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(function(*args), loop))
+        working = work(getattr(AsyncToSync.executors, "current", None))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(working, loop))
 
     return async_to_sync(on_that_loop)()
 

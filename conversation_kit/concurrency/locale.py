@@ -9,6 +9,8 @@ from django.utils import timezone, translation
 
 @dataclass(frozen=True, slots=True)
 class RequestLocale:
+    """The language, time zone and URL prefix that are active for a request."""
+
     language: str | None
     time_zone: tzinfo
     script_prefix: str

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 class Background:
+    """The tasks of one event loop, kept until they end."""
+
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[Any]] = set()  # The loop itself holds tasks only weakly.

@@ -22,11 +22,11 @@ USAGE = (10, 2)
 class Provider(ThreadingHTTPServer):
     """A stand-in for one of ``PROVIDERS``, which serves while it is entered."""
 
-    def __init__(self, name):
+    def __init__(self, name, keep_alive=False):
         super().__init__(("127.0.0.1", 0), Handler)
         self.name, self.api = name, PROVIDERS[name]
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.closed = False
+        self.closed, self.keep_alive = False, keep_alive
         self.reset()
 
     def reset(self):
@@ -104,6 +104,7 @@ class Handler(BaseHTTPRequestHandler):
             if isinstance(event, End):
                 break
             if isinstance(event, Drop):
+                self.close_connection = True
                 return
             if isinstance(event, Hold):
                 self.wait_at(event)
@@ -123,7 +124,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def begin(self, status, headers):
         self.send_response_only(status)
-        for header in {"Transfer-Encoding": "chunked", "Connection": "close", **headers}.items():
+        headers["Connection"] = "keep-alive" if self.server.keep_alive else "close"
+        for header in {"Transfer-Encoding": "chunked", **headers}.items():
             self.send_header(*header)
         self.end_headers()
 

@@ -47,16 +47,19 @@ class Server:
             **overrides,
         }
 
-    def start(self):
-        environment = os.environ | {
+    @property
+    def environment(self):
+        return os.environ | {
             "DJANGO_SETTINGS_MODULE": "tests.settings",
             "TEST_SERVER_SETTINGS": json.dumps(self.settings),
         }
+
+    def start(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 [sys.executable, *self.command.format(port=self.port).split()],
                 cwd=ROOT,
-                env=environment,
+                env=self.environment,
                 stdout=log,
                 stderr=log,
             )

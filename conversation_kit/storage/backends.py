@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -22,6 +22,7 @@ from conversation_kit.stores import DjangoConversationStore, get_store
 from .cache import WORTH_CACHING, cache
 
 T = TypeVar("T")
+NewThreads = Sequence[tuple[Thread, str | None]]
 
 
 class StoreFailed(Exception):
@@ -66,8 +67,8 @@ class Backend(ABC):
         """Carry an update out, and return whether it was committed."""
 
     @abstractmethod
-    def creating(self, thread: Thread, text: str | None) -> AbstractContextManager[None]:
-        """Insert a thread with its text, and whatever rows the block adds, or else nothing."""
+    def creating(self, threads: NewThreads) -> AbstractContextManager[None]:
+        """Insert threads with their texts, and whatever rows the block adds, or else nothing."""
 
     async def aread(self, thread_id: str) -> ParsedHistory:
         _, _, history = await self.read_after(thread_id, lambda: None)
@@ -95,11 +96,13 @@ class ColumnBackend(Backend):
         return await in_database_thread(self._update, thread_id, update)
 
     @contextmanager
-    def creating(self, thread: Thread, text: str | None) -> Iterator[None]:
-        with write_transaction():
+    def creating(self, threads: NewThreads) -> Iterator[None]:
+        words = [p for row, text in threads for p in passages(row.pk, ParsedHistory.parse(text))]
+        for thread, text in threads:
             thread.conversation, thread.indexed_bytes = text, index.size_of(text)
-            thread.save(force_insert=True)
-            index.add(passages(thread.pk, ParsedHistory.parse(text)))
+        with write_transaction():
+            Thread.objects.bulk_create(thread for thread, _ in threads)
+            index.add(words)
             yield
 
     def _read(self, thread_id: str, *, lock: bool = False) -> tuple[Thread | None, ParsedHistory]:
@@ -182,17 +185,19 @@ class StoreBackend(Backend):
         return False
 
     @contextmanager
-    def creating(self, thread: Thread, text: str | None) -> Iterator[None]:
+    def creating(self, threads: NewThreads) -> Iterator[None]:
+        rows = [thread for thread, _ in threads]
         with write_transaction():
-            thread.save(force_insert=True)
+            Thread.objects.bulk_create(rows)
             yield
-        if text is not None:
-            try:
-                blocking.call(get_store().save, thread.pk, text)
-            except BaseException:
-                thread.delete()
-                raise
-            _row(thread.pk).update(updated_at=thread.updated_at)  # A store may have touched it.
+        try:
+            for thread, text in threads:
+                if text is not None:
+                    blocking.call(get_store().save, thread.pk, text)
+        except BaseException:
+            Thread.objects.filter(pk__in=[row.pk for row in rows]).only("pk").delete()
+            raise
+        Thread.objects.bulk_update(rows, ["updated_at"])  # A store may have touched them.
 
 
 def get_backend() -> Backend:

@@ -1,41 +1,58 @@
-"""Storing what a file holds: each thread whole or not at all, and never over another."""
+"""Deciding what a file's threads become on this site. None is ever stored over another."""
 
 import hashlib
-from contextlib import ExitStack
-from dataclasses import dataclass
-from datetime import timedelta
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
-from django.core.files.base import ContentFile
 from django.utils import timezone
 
 from conversation_kit import history
 from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.identity import Identity, User
 from conversation_kit.middleware.sanitize import sanitize
-from conversation_kit.models import (
-    Approval,
-    ArchivedTurn,
-    Attachment,
-    Feedback,
-    Run,
-    Thread,
-    attachment_path,
-    attachment_storage,
-)
+from conversation_kit.models import Attachment, Thread
 from conversation_kit.storage.backends import get_backend
 
 from . import exporting, schema
-from .files import BadRecord
+from .files import BadRecord, Item
 from .schema import ThreadRecord
 
-RELATED = ["runs", "archived_turns", "feedback", "attachments"]
+BATCH_THREADS = 500
+BATCH_BYTES = 4 * 1024 * 1024
+
+
+class Users:
+    """The site's users by name, remembered for one import."""
+
+    def __init__(self) -> None:
+        self._find = lru_cache(maxsize=4096)(find_user)
+
+    def __getitem__(self, username: str | None) -> User:
+        return self._find(username)
+
+
+@dataclass(slots=True)
+class Candidate:
+    """One line of a file, and what is to become of it."""
+
+    line: int
+    #: ``None`` if it is faulty, or here already.
+    record: ThreadRecord | None = None
+    fault: BadRecord | None = None
+    #: Whether its id is made from its content, so that a thread with that id is the same one.
+    is_named_by_content: bool = False
+
+    @property
+    def keys(self) -> set[Hashable]:
+        return {self.record.id, *(f.id for f in self.record.attachments)} if self.record else set()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Importer:
-    """Decides what a file's threads become on this site."""
+    """One import's options."""
 
     #: Who gets the threads, whoever the file names.
     owner: User = None
@@ -43,36 +60,58 @@ class Importer:
     agent: str = "default"
     sanitizing: bool = False
     skipping_existing: bool = False
+    users: Users = field(default_factory=Users)
 
-    def prepare(self, item: ThreadRecord | ParsedHistory) -> ThreadRecord | None:
-        """Return the thread as it would be stored, or ``None`` if it is here already."""
-        if isinstance(item, ParsedHistory):
-            return self._new_thread(item)
-        if self.sanitizing:  # Its id, owner, runs and files are claims too.
-            return self._new_thread(ParsedHistory.parse(item.conversation))
-        record = self._for_this_site(item)
-        taken = Thread.objects.filter(pk=record.id).exists()
-        if taken and (existing := exporting.record_of(record.id)):
+    def batches(self, items: Iterable[tuple[int, Item]]) -> Iterator[list[Candidate]]:
+        """Yield the threads as they would be stored. Each batch is checked when its turn comes."""
+        for batch in _grouped(self._candidate(line, item) for line, item in items):
+            records = [candidate.record for candidate in batch if candidate.record]
+            threads = Thread.objects.filter(pk__in=[record.id for record in records])
+            files = Attachment.objects.filter(pk__in=[f.id for r in records for f in r.attachments])
+            taken = {*threads.values_list("pk", flat=True), *files.values_list("pk", flat=True)}
+            for candidate in batch:
+                try:
+                    if not self._is_new(candidate, taken):
+                        candidate.record = None
+                except BadRecord as fault:
+                    candidate.record, candidate.fault = None, fault
+            yield batch
+
+    def _candidate(self, line: int, item: Item) -> Candidate:
+        try:
+            if isinstance(item, BadRecord):
+                raise item
+            if isinstance(item, ThreadRecord) and not self.sanitizing:
+                return Candidate(line, self._for_this_site(item))
+            if isinstance(item, ThreadRecord):  # Its id, owner, runs and files are claims too.
+                item = ParsedHistory.parse(item.conversation)
+            return Candidate(line, self._new_thread(item), is_named_by_content=True)
+        except BadRecord as fault:
+            return Candidate(line, fault=fault)
+
+    def _is_new(self, candidate: Candidate, taken: set[Hashable]) -> bool:
+        if (record := candidate.record) is None or candidate.is_named_by_content:
+            return taken.isdisjoint(candidate.keys)
+        backend = get_backend()
+        if record.id in taken and (existing := exporting.record_of(record.id)):
             same = existing.owner == record.owner and self._for_this_site(existing) == record
             if same or self.skipping_existing:
-                return None
-        elif get_backend().read_text(record.id) is None:
-            if Attachment.objects.filter(pk__in=[file.id for file in record.attachments]).exists():
+                return False
+        elif backend.keeps_text_in_row or backend.read_text(record.id) is None:
+            if any(file.id in taken for file in record.attachments):
                 raise BadRecord("One of its attachments belongs to another thread")
-            return record
+            return True
         raise BadRecord(
             f"A different thread has the id {record.id!r}. Delete it, or use --skip-existing"
         )
 
-    def _new_thread(self, conversation: ParsedHistory) -> ThreadRecord | None:
+    def _new_thread(self, conversation: ParsedHistory) -> ThreadRecord:
         if conversation.problem:
             raise BadRecord(f"The conversation cannot be read: {conversation.problem}")
         owner = exporting.username(self.owner)
         # From the content, so that importing it again finds it.
         source = f"{owner}\n{self.sanitizing}\n{conversation.text}"
         thread_id = f"import-{hashlib.sha256(source.encode()).hexdigest()[:32]}"
-        if Thread.objects.filter(pk=thread_id).exists():
-            return None
         if self.sanitizing:
             try:
                 conversation = history.serialize(sanitize(conversation.messages))
@@ -97,9 +136,8 @@ class Importer:
         )
 
     def _for_this_site(self, record: ThreadRecord) -> ThreadRecord:
-        """Name only users that this site has."""
-        record = record.model_copy(deep=True)
-        owner = self.owner or find_user(record.owner)
+        """Change a record to name only users that this site has."""
+        owner = self.owner or self.users[record.owner]
         if record.owner is not None and owner is None:
             raise BadRecord(f"There is no user {record.owner!r}. Create them, or use --owner")
         if owner:
@@ -108,7 +146,7 @@ class Importer:
             if run.owner is not None:  # Their primary key, and so the payer, may differ here.
                 run.owner, run.payer = record.owner, Identity(user=owner).payer if owner else ""
             for approval in run.approvals:
-                approval.decided_by = exporting.username(find_user(approval.decided_by))
+                approval.decided_by = exporting.username(self.users[approval.decided_by])
         return record
 
 
@@ -122,44 +160,21 @@ def find_user(username: str | None) -> User:
         return None
 
 
-def store(record: ThreadRecord) -> None:
-    thread = Thread(
-        **record.columns(*schema.STAMP, *RELATED, "owner", "conversation", "unreadable"),
-        owner=find_user(record.owner),
-    )
-    with ExitStack() as undo:  # Files are outside the transaction.
-        attachments = [_attachment(file, thread, undo) for file in record.attachments]
-        with get_backend().creating(thread, record.conversation):
-            Attachment.objects.bulk_create(attachments)
-            for run in record.runs:
-                _store_run(run, thread)
-            for turn in record.archived_turns:
-                ArchivedTurn.objects.create(**turn.columns(), thread=thread)
-            for feedback in record.feedback:
-                Feedback.objects.create(**feedback.columns(), thread=thread)
-        undo.pop_all()
+def _grouped(candidates: Iterable[Candidate]) -> Iterator[list[Candidate]]:
+    """Bound a batch's memory, and end it before a repeated id, which must find the first stored."""
+    batch: list[Candidate] = []
+    keys: set[Hashable] = set()
+    size = 0
+    for candidate in candidates:
+        if len(batch) == BATCH_THREADS or size > BATCH_BYTES or keys & candidate.keys:
+            yield batch
+            batch, keys, size = [], set(), 0
+        batch.append(candidate)
+        keys |= candidate.keys
+        size += _weight(candidate.record) if candidate.record else 0
+    yield batch
 
 
-def _attachment(file: schema.AttachmentRecord, thread: Thread, undo: ExitStack) -> Attachment:
-    row = Attachment(**file.columns("data"), thread=thread, owner=thread.owner, guest=thread.guest)
-    name = attachment_path(row, file.name)
-    if file.data is not None:
-        name = attachment_storage().save(name, ContentFile(file.data))
-        undo.callback(attachment_storage().delete, name)
-    row.file.name = name
-    return row
-
-
-def _store_run(record: schema.RunRecord, thread: Thread) -> None:
-    run = Run(**record.columns("owner", "approvals"), thread=thread)
-    run.owner = None if record.owner is None else thread.owner
-    if run.status == Run.Status.RUNNING:  # With a lapsed lease, it is settled as after a crash.
-        run.live, run.heartbeat_at = True, run.started_at - timedelta(days=1)
-    # A deleted thread leaves its usage behind, which must not count twice.
-    Run.objects.filter(started_at=run.started_at, key=run.key, thread=None).delete()
-    run.save()
-    for approval in record.approvals:
-        by = find_user(approval.decided_by)
-        Approval.objects.create(
-            **approval.columns("decided_by"), decided_by=by, thread=thread, run=run
-        )
+def _weight(record: ThreadRecord) -> int:
+    texts = [record.conversation or "", *(turn.messages for turn in record.archived_turns)]
+    return sum(map(len, texts)) + sum(file.size for file in record.attachments)

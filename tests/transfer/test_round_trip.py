@@ -2,15 +2,19 @@ import json
 from asyncio import get_running_loop
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from django.core.management import CommandError
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from conversation_kit import chat, history
 from conversation_kit.management import progress
 from conversation_kit.models import Approval, Attachment, Run, Thread
 from conversation_kit.stores import InMemoryConversationStore
 from tests.accounts.models import Account, ToolRun
+from tests.support.agents import call, script
 from tests.support.staffing import (
     THREADS,
     add_run,
@@ -176,7 +180,7 @@ def test_long_commands_show_progress(user, tmp_path, monkeypatch):
 
     assert "Exported 1 of 2" in command("export_threads", "--output", tmp_path / "all")
     assert "Deleted 1 of 2" in command("prune_threads", "--days=0", "--batch-size=1")
-    assert "Imported 1 of 2" in command("import_threads", tmp_path / "all")
+    assert "Imported 2 of 2" in command("import_threads", tmp_path / "all")
 
 
 class OneLoopStore(InMemoryConversationStore):
@@ -201,7 +205,46 @@ def test_the_commands_give_a_store_one_event_loop(user, export, settings):
 
 
 def test_an_export_of_nothing_imports(transactional_db, export):
-    assert "Imported 0 threads" in command("import_threads", export())
+    output = command("import_threads", export())
+
+    assert "threads.jsonl is empty" in output
+    assert "Imported 0 threads" in output
+
+
+def test_an_approval_that_opens_again_is_named(user, export):
+    [asked] = chat.ask("t", script(call("refund", label="a")), user=user).interrupts
+    path = export()
+    chat.approve("t", asked.id, by=user)
+    Thread.objects.all().delete()
+
+    assert "Thread t waits again for approval of 'refund'" in command("import_threads", path)
+
+
+def test_many_threads_cost_the_queries_of_few(user, export):
+    def queries(count):
+        for number in range(count):
+            add_run(save_thread(f"t{number}", turn("Hello"), user), owner=user)
+        path = export()
+        Thread.objects.all().delete()
+        Run.objects.all().delete()
+        with CaptureQueriesContext(connection) as captured, patch.object(progress, "reset_queries"):
+            command("import_threads", path)
+        assert Thread.objects.filter(runs__owner=user).delete()[1][Thread._meta.label] == count
+        return len(captured)
+
+    assert queries(2) == queries(20)
+
+
+def test_of_two_records_with_one_id_the_first_is_stored(user, export):
+    save_thread("t", turn("First"), user)
+    path = export()
+    path.write_text(path.read_text() * 2 + path.read_text().replace("First", "Second"))
+    Thread.objects.all().delete()
+
+    with pytest.raises(CommandError, match=r"left out.\n.*line 3: A different thread"):
+        command("import_threads", path)
+
+    assert words_of(chat.get_messages("t"))[0] == "First"
 
 
 def test_another_owner_for_a_thread_that_exists_is_a_conflict(user, stranger, export):

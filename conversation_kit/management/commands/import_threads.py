@@ -7,9 +7,9 @@ from django.core.management import BaseCommand, CommandError
 
 from conversation_kit.conf import conf
 from conversation_kit.management.progress import Progress, threads
-from conversation_kit.transfer import files, importing
-from conversation_kit.transfer.files import BadRecord
-from conversation_kit.transfer.importing import Importer
+from conversation_kit.models import Approval
+from conversation_kit.transfer import files, importing, saving
+from conversation_kit.transfer.importing import Candidate, Importer
 from conversation_kit.transfer.schema import ThreadRecord
 
 MAX_FAULTS = 20
@@ -37,21 +37,23 @@ class Command(BaseCommand):
         for path in paths:
             if not path.is_file():  # Not a pipe either, because it is read twice.
                 raise CommandError(f"There is no file {path}.")
+            if next(files.read(path), None) is None:
+                self.warn(f"{path} is empty. If it should hold threads, export or copy it again.")
         importer = self.importer(options)
         self.faults: list[str] = []
-        total = sum(1 for _ in self.prepared(paths, importer, Progress(self.stderr, "Checked")))
+        total = sum(map(len, self.batches(paths, importer, Progress(self.stderr, "Checked"))))
         if self.faults:
             raise CommandError("\n".join(["Nothing was imported.", *self.faults]))
 
         imported = present = 0
-        for record in self.prepared(paths, importer, Progress(self.stderr, "Imported", total)):
-            if record is None:
-                present += 1
-                continue
-            importing.store(record)
-            imported += 1
-            if options["verbosity"] > 1 or total == 1:
-                self.stdout.write(f"Thread {record.id}")
+        for batch in self.batches(paths, importer, Progress(self.stderr, "Imported", total)):
+            new = [candidate.record for candidate in batch if candidate.record]
+            saving.save(new, importer.users)
+            imported, present = imported + len(new), present + len(batch) - len(new)
+            for record in new:
+                self.warn_of_approvals(record)
+                if options["verbosity"] > 1 or total == 1:
+                    self.stdout.write(f"Thread {record.id}")
         self.stdout.write(f"Imported {threads(imported)}; {present:,} already here.")
         if self.faults:  # Two records share an id, or the site changed after the check.
             raise CommandError("\n".join(["These were left out.", *self.faults]))
@@ -69,17 +71,27 @@ class Command(BaseCommand):
             skipping_existing=options["skip_existing"],
         )
 
-    def prepared(
+    def batches(
         self, paths: Sequence[Path], importer: Importer, progress: Progress
-    ) -> Iterator[ThreadRecord | None]:
+    ) -> Iterator[list[Candidate]]:
+        """Yield the lines that are sound, and note the faults of the others."""
         for path in paths:
-            for line, item in files.read(path):
-                try:
-                    if isinstance(item, BadRecord):
-                        raise item
-                    yield importer.prepare(item)
-                except BadRecord as fault:
-                    self.faults.append(f"{path}, line {line}: {fault}.")
-                if len(self.faults) == MAX_FAULTS:
+            for batch in importer.batches(files.read(path)):
+                yield [candidate for candidate in batch if not candidate.fault]
+                self.faults += [f"{path}, line {c.line}: {c.fault}." for c in batch if c.fault]
+                if len(self.faults) >= MAX_FAULTS:
+                    del self.faults[MAX_FAULTS:]
                     return
-                progress.add()
+                progress.add(len(batch))
+
+    def warn_of_approvals(self, record: ThreadRecord) -> None:
+        calls = (call for run in record.runs for call in run.approvals)
+        for call in calls:
+            if call.pending and call.kind == Approval.Kind.APPROVAL:
+                self.warn(
+                    f"Thread {record.id} waits again for approval of {call.tool_name!r}. If that "
+                    "call was approved after the export, deny it now, or it can run a second time."
+                )
+
+    def warn(self, message: str) -> None:
+        self.stderr.write(message, self.style.WARNING)

@@ -1,0 +1,86 @@
+"""Saving imported threads: a batch whole or not at all."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from datetime import timedelta
+
+from django.core.files.base import ContentFile
+
+from conversation_kit.models import (
+    Approval,
+    ArchivedTurn,
+    Attachment,
+    Feedback,
+    Run,
+    Thread,
+    attachment_path,
+    attachment_storage,
+)
+from conversation_kit.storage.backends import get_backend
+
+from . import schema
+from .importing import Users
+from .schema import ThreadRecord
+
+RELATED = ["runs", "archived_turns", "feedback", "attachments"]
+NOT_COLUMNS = [*schema.STAMP, *RELATED, "owner", "conversation", "unreadable"]
+#: Rows to a statement, within every database's limit on parameters.
+ROWS_AT_ONCE = 500
+
+
+def save(records: Sequence[ThreadRecord], users: Users) -> None:
+    pairs = [(Thread(**r.columns(*NOT_COLUMNS), owner=users[r.owner]), r) for r in records]
+    with ExitStack() as undo:  # Files are outside the transaction.
+        attachments = [_attachment(file, t, undo) for t, r in pairs for file in r.attachments]
+        with get_backend().creating([(thread, record.conversation) for thread, record in pairs]):
+            Attachment.objects.bulk_create(attachments, ROWS_AT_ONCE)
+            _save_runs([(thread, run) for thread, r in pairs for run in r.runs], users)
+            ratings = (Feedback(**row.columns(), thread=t) for t, r in pairs for row in r.feedback)
+            Feedback.objects.bulk_create(ratings, ROWS_AT_ONCE)
+            for thread, record in pairs:
+                for turn in record.archived_turns:  # Singly, for the receiver that indexes them.
+                    ArchivedTurn.objects.create(**turn.columns(), thread=thread)
+        undo.pop_all()
+
+
+def _attachment(file: schema.AttachmentRecord, thread: Thread, undo: ExitStack) -> Attachment:
+    row = Attachment(**file.columns("data"), thread=thread, owner=thread.owner, guest=thread.guest)
+    name = attachment_path(row, file.name)
+    if file.data is not None:
+        name = attachment_storage().save(name, ContentFile(file.data))
+        undo.callback(attachment_storage().delete, name)
+    row.file.name = name
+    return row
+
+
+def _save_runs(records: Sequence[tuple[Thread, schema.RunRecord]], users: Users) -> None:
+    for start in range(0, len(records), ROWS_AT_ONCE):
+        some = records[start : start + ROWS_AT_ONCE]
+        runs = [_run(record, thread) for thread, record in some]
+        # A deleted thread leaves its usage behind, which must not count twice. Times are indexed.
+        starts, keys = [run.started_at for run in runs], [run.key for run in runs]
+        Run.objects.filter(started_at__in=starts, key__in=keys, thread=None).delete()
+        Run.objects.bulk_create(runs)
+        Approval.objects.bulk_create(
+            Approval(
+                **approval.columns("decided_by"),
+                decided_by=users[approval.decided_by],
+                thread=thread,
+                run_id=_key_of(run),
+            )
+            for run, (thread, record) in zip(runs, some, strict=True)
+            for approval in record.approvals
+        )
+
+
+def _run(record: schema.RunRecord, thread: Thread) -> Run:
+    owner_id = None if record.owner is None else thread.owner_id
+    run = Run(**record.columns("owner", "approvals"), thread_id=thread.pk, owner_id=owner_id)
+    if run.status == Run.Status.RUNNING:  # With a lapsed lease, it is settled as after a crash.
+        run.live, run.heartbeat_at = True, run.started_at - timedelta(days=1)
+    return run
+
+
+def _key_of(run: Run) -> int:
+    # MySQL gives no keys back from a bulk insert.
+    return run.pk or Run.objects.get(thread=run.thread_id, client_id=run.client_id).pk

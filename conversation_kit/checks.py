@@ -8,10 +8,12 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 from django.contrib.auth import get_user_model
-from django.core.checks import CheckMessage, Error, Warning  # noqa: A004
+from django.core.checks import CheckMessage, Error, Info, Warning  # noqa: A004
+from django.core.files.storage import FileSystemStorage, storages
 from django.db import router
 from django.utils.module_loading import import_string
 from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.exceptions import UserError
 
 from .assistants import get_assistant
 from .conf import PREFIX, Conf, Setting, conf
@@ -45,6 +47,11 @@ def _warning(number: int, message: str, hint: str) -> Warning:
     return Warning(message, hint, id=f"conversation_kit.W{number:03}")
 
 
+def _advice(number: int, message: str, hint: str) -> Info:
+    """For Django's own defaults, which work until a site is busy and must fail no build."""
+    return Info(message, hint, id=f"conversation_kit.I{number:03}")
+
+
 @check
 def agents() -> Problems:
     example = 'CONVERSATION_KIT_AGENTS = {"default": "shop.agents.agent"}'
@@ -60,7 +67,18 @@ def agents() -> Problems:
                 raise TypeError("the Assistant's agent attribute is not a Pydantic AI agent")
         except Exception as error:
             message = f"CONVERSATION_KIT_AGENTS[{alias!r}] cannot be loaded: {error}"
-            yield _error(2, message, "Give the dotted path of an Agent or an Assistant subclass.")
+            yield _error(2, message, _fix_for_agent(error))
+
+
+def _fix_for_agent(error: Exception) -> str:
+    if isinstance(error, UserError):
+        return (
+            "Pydantic AI refused to make the agent. Most often its provider's API key is missing "
+            "from the environment. Agent(…, defer_model_check=True) needs none until the first run."
+        )
+    if isinstance(error, ImportError) and "pip install" in str(error):
+        return "Install the model's provider."
+    return "Give the dotted path of an Agent or an Assistant subclass."
 
 
 @check
@@ -146,6 +164,12 @@ def attachment_storage() -> Problems:
     if conf.ATTACHMENT_STORAGE not in settings.STORAGES:
         message = f"CONVERSATION_KIT_ATTACHMENT_STORAGE is {conf.ATTACHMENT_STORAGE!r}."
         yield _error(9, message, "Use one of the aliases in STORAGES.")
+        return
+    storage = storages[conf.ATTACHMENT_STORAGE]
+    has_no_folder = isinstance(storage, FileSystemStorage) and not storage.base_location
+    if conf.MAX_ATTACHMENTS and has_no_folder:
+        message = "MEDIA_ROOT is not set, so uploads land in the server's working directory."
+        yield _advice(1, message, 'Set MEDIA_ROOT = BASE_DIR / "media", and do not serve it.')
 
 
 @check
@@ -172,6 +196,11 @@ def database() -> Problems:
     if connection.vendor != "sqlite" and name != "read committed":
         message = f"The database's isolation level is {name}, so limits may be overshot."
         yield _warning(9, message, 'Remove "isolation_level" from its OPTIONS.')
+    mode = connection.settings_dict["OPTIONS"].get("transaction_mode") or "DEFERRED"
+    if connection.vendor == "sqlite" and mode.upper() == "DEFERRED":
+        message = 'While chats run, your own SQLite writes may fail with "database is locked".'
+        hint = 'In DATABASES, give it "OPTIONS": {"transaction_mode": "IMMEDIATE"}.'
+        yield _advice(2, message, hint)
 
 
 @check

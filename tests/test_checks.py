@@ -1,8 +1,10 @@
 import io
 
 import pytest
-from django.core.checks import run_checks
+from django.core.checks import INFO, WARNING, run_checks
 from django.core.management import call_command
+from django.db import connection
+from pydantic_ai import Agent
 
 from conversation_kit.assistants import Assistant
 
@@ -21,8 +23,8 @@ def layer(backend, *hosts):
     return {"default": {"BACKEND": f"channels_redis.{backend}", "CONFIG": {"hosts": hosts}}}
 
 
-def found():
-    problems = run_checks(tags=["conversation_kit"])
+def found(level=WARNING):
+    problems = [p for p in run_checks(tags=["conversation_kit"]) if p.level >= level]
     assert all(problem.hint for problem in problems)
     return sorted(problem.id.removeprefix("conversation_kit.") for problem in problems)
 
@@ -75,6 +77,37 @@ def test_a_missing_app_is_named(settings, app, expected):
     settings.INSTALLED_APPS = [name for name in settings.INSTALLED_APPS if app not in name]
 
     assert found() == [expected]
+
+
+def test_uploads_without_a_media_root_are_named(settings):
+    assert "I001" not in found(INFO)
+    settings.MEDIA_ROOT = ""
+    assert "I001" in found(INFO)
+    settings.CONVERSATION_KIT_MAX_ATTACHMENTS = 0
+    assert "I001" not in found(INFO)
+
+
+@pytest.mark.parametrize("mode", [None, "immediate"])
+def test_sqlite_without_immediate_transactions_is_named(monkeypatch, mode):
+    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "transaction_mode", mode)
+
+    assert ("I002" in found(INFO)) == (connection.vendor == "sqlite" and not mode)
+
+
+class Keyless(Assistant):
+    def __init__(self):
+        self.agent = Agent("openai:gpt-5.2")
+
+
+def test_a_missing_api_key_is_not_taken_for_a_wrong_path(settings, monkeypatch):
+    for name in ["OPENAI_API_KEY", "OPENAI_BASE_URL"]:
+        monkeypatch.delenv(name, raising=False)
+    settings.CONVERSATION_KIT_AGENTS = {"default": f"{__name__}.Keyless"}
+
+    [error] = [p for p in run_checks(tags=["conversation_kit"]) if p.is_serious()]
+
+    assert "OPENAI_API_KEY" in error.msg
+    assert "API key" in error.hint
 
 
 def test_the_migrations_match_the_models(db):

@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.http import HttpRequest
+from django.urls import URLPattern
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -10,6 +11,8 @@ else:
 
 
 class ReadOnlyAdmin(ModelAdmin):
+    """What the kit's lists have in common: nothing is added or edited by hand."""
+
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
 
@@ -18,6 +21,7 @@ class ReadOnlyAdmin(ModelAdmin):
 
     class Media:
         css = {"all": ["conversation_kit/code.css", "conversation_kit/admin/admin.css"]}
+        js = ["conversation_kit/admin/admin.js"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -32,3 +36,16 @@ class ReadOnlyAdmin(ModelAdmin):
             lookup == getattr(spec, "parameter_name", None) for spec in filters
         )
         return own and "\0" not in value
+
+
+class ListOnlyAdmin(ReadOnlyAdmin):
+    """A list whose rows have no pages of their own, which would show every column."""
+
+    actions = None
+    list_display_links = None
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_urls(self) -> list[URLPattern]:
+        return [url for url in super().get_urls() if str(url.name).endswith("_changelist")]

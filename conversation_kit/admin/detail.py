@@ -30,9 +30,12 @@ from conversation_kit.transfer import exporting
 from . import figures, listing, reading
 from .base import ReadOnlyAdmin
 from .deciding import DecisionForm
+from .landing import Sought
 
 
 class ThreadPages(ReadOnlyAdmin):
+    """The views of one thread, each behind its permission."""
+
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return policy.staff_may(request.user, "view")
 
@@ -150,6 +153,8 @@ class ThreadPages(ReadOnlyAdmin):
     ) -> HttpResponse:
         rows = thread.runs.defer("prompt", "checkpoint").order_by("-pk")
         shown_runs = [reading.ShownRun(run) for run in rows]
+        keys = [str(run.key) for run in rows]
+        sought_run = next((n for n, key in enumerate(keys) if key == request.GET.get("run")), 0)
         context = {
             **self.admin_site.each_context(request),
             "title": gettext("View thread"),
@@ -166,10 +171,12 @@ class ThreadPages(ReadOnlyAdmin):
             "summary": {
                 name: getattr(self, name)(thread) for name in ["held_by", "state", "tokens", "cost"]
             },
-            "runs": reading.paged(request, "runs", shown_runs, reading.RUNS_PER_PAGE),
+            "runs": reading.paged(
+                request, "runs", shown_runs, reading.RUNS_PER_PAGE, showing=sought_run
+            ),
         }
         if context["may_read"]:
-            context |= reading.Reader(thread, shown_runs).context(request)
+            context |= reading.Reader(thread, shown_runs, Sought.by(request)).context(request)
             context |= self._approvals(thread, refused_form) | {"subtitle": thread.title}
         request.current_app = self.admin_site.name
         template = self.change_form_template or "admin/conversation_kit/thread/detail.html"

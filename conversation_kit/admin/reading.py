@@ -10,6 +10,7 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import HttpRequest
 from django.urls import NoReverseMatch
+from django.utils.html import escape
 from django.utils.safestring import SafeString
 
 from conversation_kit import markdown
@@ -23,6 +24,8 @@ from conversation_kit.text.cleaning import database_safe
 from conversation_kit.transports.ag_ui import encoder
 
 from . import figures
+from .landing import Sought, archived_entries
+from .marking import marked
 
 logger = logging.getLogger("conversation_kit")
 
@@ -36,6 +39,8 @@ PICTURES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 @dataclass(frozen=True, slots=True)
 class ShownFile:
+    """A file of an entry, with its address if it can be fetched."""
+
     label: str
     url: str = ""
     is_picture: bool = False
@@ -43,6 +48,8 @@ class ShownFile:
 
 @dataclass(frozen=True, slots=True)
 class ShownRun:
+    """A run, with its figures written out."""
+
     run: Run
 
     @property
@@ -61,35 +68,42 @@ class ShownRun:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class ShownEntry:
+    """An entry, with all that the page says about it."""
+
     entry: Entry
     speaker: str
-    text: str
+    html: SafeString
+    is_markdown: bool
     is_cut: bool
+    is_sought: bool
+    tool_name: SafeString
     remarks: Sequence[str]
     files: Sequence[ShownFile]
     feedback: Feedback | None
 
-    @property
-    def html(self) -> SafeString | None:
-        is_markdown = self.entry.kind in {"assistant", "reasoning"}
-        return markdown.render(self.text) if is_markdown else None
+
+Item = Entry | ArchivedTurn | ShownRun
 
 
 class Reader:
     """The words of one thread. Only for staff who may read them."""
 
-    def __init__(self, thread: Thread, runs: Sequence[ShownRun]) -> None:
-        self.thread = thread
+    def __init__(self, thread: Thread, runs: Sequence[ShownRun], sought: Sought) -> None:
+        self.thread, self.sought = thread, sought
+        self.found: Entry | None = None
         try:
             self.record = ParsedHistory.parse(get_backend().read_text(thread.pk))
         except StoreFailed as error:
             logger.exception("The admin could not show thread %s", thread.pk)
             self.record = ParsedHistory(problem=str(error))
+        self.entries = transcript.entries(self.record.messages, staff=True)
+        self.standing = {entry.id for entry in self.entries}
         self.runs = {str(shown.run.key): shown for shown in runs}
         self.feedback = {feedback.message_id: feedback for feedback in thread.feedback.all()}
 
     def context(self, request: HttpRequest) -> dict[str, Any]:
-        pages = paged(request, "page", list(self._timeline()), ENTRIES_PER_PAGE, from_end=True)
+        timeline = list(self._timeline())
+        pages = paged(request, "page", timeline, ENTRIES_PER_PAGE, showing=self._seek(timeline))
         raw = self.record.text or ""
         return {
             "pages": pages,
@@ -100,26 +114,35 @@ class Reader:
             "raw_is_cut": len(raw) > MAX_RAW_CHARACTERS,
         }
 
-    def _timeline(self) -> Iterator[Entry | ArchivedTurn | ShownRun]:
+    def _seek(self, timeline: Sequence[Item]) -> int:
+        """Find the entry that was sought, and return its item's index, or else the last."""
+        if self.sought:
+            places = [(n, entry) for n, item in enumerate(timeline) for entry in _entries_in(item)]
+            self.found = self.sought.among([entry for _, entry in places])
+            return next((n for n, entry in places if entry is self.found), len(timeline) - 1)
+        return len(timeline) - 1
+
+    def _timeline(self) -> Iterator[Item]:
         messages = self.record.messages
         last_messages = {message.run_id: index for index, message in enumerate(messages)}
         turns = self.thread.archived_turns.defer("messages").order_by("position", "pk")
         ends = sorted((at, key) for key, at in last_messages.items() if key in self.runs)
         placed: Iterator[tuple[int, Any]] = heapq.merge(  # Stable, so ties keep this order.
             ((turn.position, turn) for turn in turns),
-            ((entry.position[0], entry) for entry in transcript.entries(messages, staff=True)),
+            ((entry.position[0], entry) for entry in self.entries),
             ((index, self.runs[key]) for index, key in ends),
             key=lambda pair: pair[0],
         )
         return (item for _, item in placed)
 
-    def _item(self, item: Entry | ArchivedTurn | ShownRun) -> dict[str, Any]:
+    def _item(self, item: Item) -> dict[str, Any]:
         if isinstance(item, Entry):
             return {"shown": self._shown(item, stored=True)}
         if isinstance(item, ShownRun):
             return {"run": item}
-        entries = transcript.entries(ParsedHistory.parse(item.messages).messages, staff=True)
-        return {"turn": item, "entries": [self._shown(entry) for entry in entries]}
+        entries = [self._shown(entry) for entry in archived_entries(item)]
+        is_open = any(e.is_sought or e.feedback or "<mark>" in e.html for e in entries)
+        return {"turn": item, "entries": entries, "is_open": is_open}
 
     def _unsettled(self) -> list[ShownEntry]:
         """Return the live run's question, and its answer as of the last checkpoint."""
@@ -132,15 +155,21 @@ class Reader:
         return [self._shown(entry) for entry in [*asked, *answer]]
 
     def _shown(self, entry: Entry, *, stored: bool = False) -> ShownEntry:
-        text = documents.readable(entry)
+        text, terms = documents.readable(entry), self.sought.terms
+        is_superseded = not stored and entry.id in self.standing  # Another has taken its id.
+        is_markdown = entry.kind in {"assistant", "reasoning"}
+        html = (markdown.render if is_markdown else escape)(text[:MAX_CHARACTERS])
         return ShownEntry(
             entry=entry,
             speaker=str(documents.SPEAKERS[entry.kind]),
-            text=text[:MAX_CHARACTERS],
+            html=marked(html, terms),
+            is_markdown=is_markdown,
+            is_sought=entry == self.found,
+            tool_name=marked(escape(entry.tool_name), terms),
             is_cut=len(text) > MAX_CHARACTERS,
             remarks=documents.remarks(entry),
             files=[self._file(entry, number, stored) for number in range(len(entry.files))],
-            feedback=self.feedback.get(entry.id),
+            feedback=None if is_superseded else self.feedback.get(entry.id),
         )
 
     def _file(self, entry: Entry, number: int, stored: bool) -> ShownFile:
@@ -160,12 +189,21 @@ class Reader:
         return ShownFile(label)
 
 
+def _entries_in(item: Item) -> Sequence[Entry]:
+    if isinstance(item, ArchivedTurn):
+        return archived_entries(item)
+    return [item] if isinstance(item, Entry) else []
+
+
 def paged(
-    request: HttpRequest, name: str, items: Sequence[Any], size: int, *, from_end: bool = False
+    request: HttpRequest, name: str, items: Any, size: int, *, showing: int = 0
 ) -> dict[str, Any]:
-    """Return the page that the query parameter ``name`` asks for, and links to the others."""
+    """Return the page that the query parameter ``name`` asks for, and links to the others.
+
+    Without the parameter, it is the page that has the item at the index ``showing``.
+    """
     paginator = Paginator(items, size, orphans=size // 2)
-    page = paginator.get_page(request.GET.get(name, paginator.num_pages if from_end else 1))
+    page = paginator.get_page(request.GET.get(name, showing // size + 1))
     links = []
     for number in paginator.get_elided_page_range(page.number):
         query = request.GET.copy()

@@ -4,29 +4,29 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.db import connections, transaction
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.conf import conf
-from conversation_kit.db.transactions import write_transaction
-from conversation_kit.erasure import delete_in_batches
 from conversation_kit.exceptions import Refused
 from conversation_kit.models import Run, Thread
 from conversation_kit.search.finding import Search
 from conversation_kit.search.terms import terms_of
 from conversation_kit.text.cleaning import database_safe
 
-from . import figures, listing, removal
-from .detail import ThreadPages
+from . import figures, listing
 from .listing import Threads
+from .removal import ThreadRemoval
 
 
 @admin.register(Thread)
-class ThreadAdmin(ThreadPages):
-    actions = ["stop_runs"]
+class ThreadAdmin(ThreadRemoval):
+    """The list of threads, with its filters, search and actions."""
+
+    actions = ["delete_selected", "stop_runs"]
     allowed_lookups = frozenset(
         {"owner", "updated_at__gte", "updated_at__lt", "created_at__gte", "created_at__lt"}
     )
@@ -102,21 +102,3 @@ class ThreadAdmin(ThreadPages):
         count = sum(self.stop(request, thread) for thread in queryset.filter(pk__in=live))
         message = ngettext("Asked %d run to stop.", "Asked %d runs to stop.", count)
         self.message_user(request, message % count)
-
-    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        return removal.preview(objs, request, self.admin_site)
-
-    def delete_view(
-        self, request: HttpRequest, object_id: str, extra_context: Any = None
-    ) -> HttpResponse:
-        if request.method != "POST":
-            return super().delete_view(request, object_id, extra_context)
-        with write_transaction():  # Django's own reads first, and on SQLite could then not wait.
-            return super().delete_view(request, object_id, extra_context)
-
-    def response_delete(self, request: HttpRequest, obj_display: str, obj_id: Any) -> HttpResponse:
-        super().response_delete(request, obj_display, obj_id)
-        return self._redirect(request, "changelist")  # Django's needs the change permission.
-
-    def delete_queryset(self, request: HttpRequest, queryset: Threads) -> None:
-        sum(delete_in_batches(Thread.objects.filter(pk__in=[thread.pk for thread in queryset])))

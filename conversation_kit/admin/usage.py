@@ -11,7 +11,6 @@ from django.contrib import admin
 from django.contrib.auth import get_user_model
 from django.db.models import Case, Count, F, QuerySet, Value, When
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern
 from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -20,7 +19,7 @@ from conversation_kit.db.dates import midnight
 from conversation_kit.models import Usage
 
 from . import figures
-from .base import ReadOnlyAdmin
+from .base import ListOnlyAdmin
 
 Runs = QuerySet[Any]
 
@@ -85,17 +84,9 @@ class PeriodFilter(admin.SimpleListFilter):
 
 
 @admin.register(Usage)
-class UsageAdmin(ReadOnlyAdmin):
-    actions = None
+class UsageAdmin(ListOnlyAdmin):
     allowed_lookups = frozenset({"agent", "model"})
     list_filter = [PeriodFilter, "agent", "model"]
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def get_urls(self) -> list[URLPattern]:
-        # The list alone: a single run's page would show its words.
-        return [url for url in super().get_urls() if str(url.name).endswith("_changelist")]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         response = super().changelist_view(request, {"title": _("Usage"), **(extra_context or {})})

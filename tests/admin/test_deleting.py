@@ -4,6 +4,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from conversation_kit import chat
+from conversation_kit.admin import removal
 from conversation_kit.models import Approval, ArchivedTurn, Attachment, Feedback, Thread
 from tests.support.agents import call, script
 from tests.support.staffing import THREADS, add_upload, load_text, reads_conversations, staff_with
@@ -49,4 +50,17 @@ def test_other_permissions_do_not_delete():
     assert client.post(THREADS + "a/delete/", {"post": "yes"}).status_code == 403
     client.post(THREADS, {**SELECTED, "post": "yes"})
 
+    assert Thread.objects.count() == 3
+
+
+def test_a_selection_that_left_the_list_is_said_to_have(boss):
+    response = boss.post(f"{THREADS}?state=running", SELECTED, follow=True)
+
+    assert "Nothing was deleted" in response.text
+
+
+def test_more_than_the_limit_is_refused(boss, monkeypatch):
+    monkeypatch.setattr(removal, "MAX_THREADS", 1)
+
+    assert "at most 1 threads" in boss.post(THREADS, {**SELECTED, "post": "yes"}, follow=True).text
     assert Thread.objects.count() == 3

@@ -129,17 +129,17 @@ def feedback(
     if entry is None or entry.kind not in {"assistant", "call"}:
         raise Http404
     verdict = body_as(Verdict, request) if request.method == "PUT" else None
-    subject = {"thread_id": thread_id, "message_id": message_id}
+    answer: dict[str, Any] = {"thread_id": thread_id, "message_id": message_id}
     with write_transaction():
         if not own.select_for_update().values_list("pk"):  # Deleted since it was read.
             raise Http404
         if verdict is None:
-            Feedback.objects.filter(**subject).delete()
+            Feedback.objects.filter(**answer).delete()
         else:
-            columns = {"rating": verdict.rating, "created_at": timezone.now()}
+            columns: dict[str, Any] = {"rating": verdict.rating, "created_at": timezone.now()}
             if verdict.comment is not None:
                 columns["comment"] = database_safe(verdict.comment).strip()
-            Feedback.objects.update_or_create(**subject, defaults=columns)
+            Feedback.objects.update_or_create(**answer, defaults=columns)
     return HttpResponse(status=204)
 
 

@@ -1,0 +1,131 @@
+"""Every failed run and every rating, each with a link to its place in the thread."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.utils import quote
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.urls import NoReverseMatch, reverse
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from conversation_kit.access import policy
+from conversation_kit.history import ParsedHistory, transcript
+from conversation_kit.history.transcript import Entry
+from conversation_kit.models import ArchivedTurn, FailedRun, RatedAnswer, Run, lease_lapsed
+from conversation_kit.search.words import words_of
+from conversation_kit.storage.backends import StoreFailed, get_backend
+from conversation_kit.text.cleaning import as_title
+
+from .base import ListOnlyAdmin
+from .landing import archived_entries
+
+EXCERPT_CHARS = 200
+
+
+class ReviewAdmin(ListOnlyAdmin):
+    """A list of what happened in threads, open to whoever may see the threads."""
+
+    #: The columns that only staff who may read threads get.
+    word_columns: list[str] = []
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return policy.staff_may(request.user, "view")
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        words = self.word_columns if policy.staff_may(request.user, "read") else []
+        return [*self.list_display, *words]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        title = str(self.opts.verbose_name_plural).capitalize()
+        return super().changelist_view(request, {"title": title, **(extra_context or {})})
+
+    def link(self, thread_id: str, **place: object) -> str:
+        name, site = "admin:conversation_kit_thread_change", self.admin_site.name
+        try:
+            url = reverse(name, args=[quote(thread_id)], query=place, current_app=site)
+        except NoReverseMatch:  # The site has unregistered threads.
+            return thread_id
+        return format_html('<a href="{}">{}</a>', url, thread_id)
+
+
+@admin.register(FailedRun)
+class FailedRunAdmin(ReviewAdmin):
+    """Runs that failed or were cut off, whatever happened in their threads afterwards."""
+
+    allowed_lookups = frozenset({"started_at__gte", "started_at__lt", "error_code", "agent"})
+    list_display = ["in_thread", "started_at", "owner", "agent", "model", "cause"]
+    word_columns = ["details"]
+    list_filter = ["started_at", "error_code", "agent"]
+    list_select_related = ["owner"]
+    ordering = ["-started_at", "-id"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        ended = Q(status__in=[Run.Status.FAILED, Run.Status.INTERRUPTED])
+        runs = super().get_queryset(request).defer("prompt", "checkpoint")
+        return runs.filter(ended | (Q(live=True) & lease_lapsed()))
+
+    @admin.display(description=_("thread"))
+    def in_thread(self, run: Run) -> str:
+        return self.link(run.thread_id, run=run.key) if run.thread_id else gettext("Deleted")
+
+    @admin.display(description=_("error code"), ordering="error_code")
+    def cause(self, run: Run) -> str:
+        return run.error_code or Run.Status.INTERRUPTED
+
+    @admin.display(description=_("error"))
+    def details(self, run: Run) -> str | None:
+        return _excerpt(run.error)
+
+
+@admin.register(RatedAnswer)
+class RatedAnswerAdmin(ReviewAdmin):
+    """Ratings with their answers, also those that were regenerated or edited away."""
+
+    allowed_lookups = frozenset({"rating__exact", "created_at__gte", "created_at__lt"})
+    list_display = ["in_thread", "rated_at", "verdict"]
+    word_columns = ["remark", "answer"]
+    list_filter = ["rating", "created_at"]
+    list_per_page = 25  # Each answer is read from its conversation.
+    list_max_show_all = 0
+    ordering = ["-created_at", "-id"]
+
+    @admin.display(description=_("thread"))
+    def in_thread(self, rating: RatedAnswer) -> str:
+        return self.link(rating.thread_id, message=rating.message_id)
+
+    @admin.display(description=_("rated"), ordering="created_at")
+    def rated_at(self, rating: RatedAnswer) -> Any:
+        return rating.created_at
+
+    @admin.display(description=_("rating"), ordering="rating")
+    def verdict(self, rating: RatedAnswer) -> str:
+        label = rating.get_rating_display().capitalize()
+        return format_html('<span class="ck-tag ck-{}">{}</span>', rating.rating, label)
+
+    @admin.display(description=_("comment"))
+    def remark(self, rating: RatedAnswer) -> str | None:
+        return _excerpt(rating.comment)
+
+    @admin.display(description=_("answer"))
+    def answer(self, rating: RatedAnswer) -> str | None:
+        try:
+            messages = ParsedHistory.parse(get_backend().read_text(rating.thread_id)).messages
+        except StoreFailed as error:
+            return str(error)
+        entries = chain(transcript.newest_first(messages, staff=True), _archived(rating.thread_id))
+        return next((_excerpt(words_of(e)) for e in entries if e.id == rating.message_id), None)
+
+
+def _archived(thread_id: str) -> Iterator[Entry]:
+    for turn in ArchivedTurn.objects.filter(thread=thread_id).order_by("-pk"):
+        yield from archived_entries(turn)
+
+
+def _excerpt(text: str) -> str | None:
+    short = as_title(text, EXCERPT_CHARS)
+    return format_html('<bdi class="ck-excerpt">{}</bdi>', short) if short else None

@@ -1,7 +1,7 @@
 """Markdown as HTML that is safe to show, for the page and the admin alike.
 
 The HTML is written here from the parser's events, so it holds no tag or attribute that this
-file does not name, and there is nothing to clean afterwards.
+file or ``rendering.maths`` does not name, and there is nothing to clean afterwards.
 """
 
 import re
@@ -9,26 +9,28 @@ from collections.abc import Callable
 from html import escape
 from typing import Any
 
-import pyromark
 from django.utils.safestring import SafeString
 
-from .rendering.highlighting import highlight
-from .text.cleaning import database_safe
-
-parser = pyromark.Markdown(
-    options=pyromark.Options.ENABLE_TABLES
-    | pyromark.Options.ENABLE_STRIKETHROUGH
-    | pyromark.Options.ENABLE_TASKLISTS
-)
+from .rendering.highlighting import AnswerHighlighter
+from .rendering.masking import MARKED_FORMULA, UNSPACED, unmask
+from .rendering.maths import BLOCK_FORMULA, render_formula
+from .rendering.parsing import events, named
 
 SAFE_URL = re.compile(r"https?://|mailto:|tel:|/", re.IGNORECASE)
-BARE_URL = re.compile(r"(\bhttps?://(?:[^\s<>()\"]|\([^\s<>()\"]*\))+(?<![.,:;!?'*\]。、]))")
+# An address ends at any script's punctuation, at a symbol, and where Latin runs into, say, Chinese.
+_IN_URL = (
+    rf"(?!(?<=[A-Za-z0-9])[,.:;!?]?[{UNSPACED}])"
+    r"[^\s<>()\"«»،؛؟۔।॥։።၊။។\u2014-\u2bff\u3001-\u3003\u3008-\u301f\uff01-\uff65"
+    r"\U0001f000-\U0001faff]"
+)
+BARE_URL = re.compile(
+    rf"((?<![A-Za-z0-9])https?://(?:{_IN_URL}|\((?:{_IN_URL})*\))+(?<![.,:;!?'*\]]))"
+)
 LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 
 PLAIN_TAGS = {
     "BlockQuote": "blockquote",
     "Emphasis": "em",
-    "Item": "li",
     "Paragraph": "p",
     "Strikethrough": "del",
     "Strong": "strong",
@@ -44,49 +46,47 @@ def render(text: str) -> SafeString:
     return SafeString("".join(blocks(text)))
 
 
-def blocks(text: str, highlighter: Highlighter = highlight) -> list[str]:
+def blocks(text: str, highlighter: Highlighter | None = None) -> list[str]:
     """Return one element for each top-level block."""
-    writer = Writer(highlighter)
-    for event in parser.events(database_safe(text)):
-        writer.write(*named(event))
+    writer = Writer(highlighter or AnswerHighlighter())
+    for event, value in events(text):
+        writer.write(event, value)
     return writer.blocks
 
 
-def named(value: Any) -> tuple[str, Any]:
-    """Split an event or a tag, which is either ``"Name"`` or ``{"Name": details}``."""
-    return (value, None) if isinstance(value, str) else next(iter(value.items()))
-
-
 class Writer:
+    """Turns the parser's events into HTML."""
+
     def __init__(self, highlighter: Highlighter) -> None:
         self.highlighter = highlighter
         self.blocks: list[str] = []
         self.html: list[str] = []
         #: For each open tag, its name and the HTML that closes it.
         self.open: list[tuple[str, str]] = []
+        #: Text since the last tag. An address or a formula can span several events.
+        self.words: list[str] = []
         self.links = 0
         self.url = ""
         self.language = ""
-        self.code: list[str] = []
+        #: For each open list, the number that its next item would get, and the last one written.
+        self.numbers: list[tuple[int, int | None]] = []
         self.alignments: tuple[str, ...] = ()
         self.column = 0
 
     def write(self, event: str, value: Any) -> None:
+        if event in {"Text", "Html", "SoftBreak", "HardBreak"}:
+            self.words.append("\n" if value is None else value)
+            return
+        if self.words:
+            self.html.append(self._text("".join(self.words)))
+            self.words.clear()
         if event == "Start":
             name, details = named(value)
             opening, closing = self._tag(name, details)
             self.html.append(opening)
             self.open.append((name, closing))
         elif event == "End":
-            name, closing = self.open.pop()
-            self.links -= name in {"Link", "Image"}
-            if name == "CodeBlock":
-                self.html.append(self._code_lines())
-            elif closing == "</a>" and self.html[-1] == _anchor(self.url):
-                self.html.append(escape(self.url))  # It has no words of its own.
-            self.html.append(closing)
-        elif self._parent == "CodeBlock":
-            self.code.append(value)
+            self._close()
         else:
             self.html.append(self._leaf(event, value))
         if not self.open:
@@ -97,14 +97,43 @@ class Writer:
     def _parent(self) -> str:
         return self.open[-1][0] if self.open else ""
 
+    def _close(self) -> None:
+        name, closing = self.open.pop()
+        if name == "List":
+            self.numbers.pop()
+        elif name in {"Link", "Image"}:
+            self.links -= 1
+            if not self.links and self.html[-1] == _anchor(self.url):
+                self.html.append(escape(self.url))  # It has no words of its own.
+        self.html.append(closing)
+
+    def _text(self, text: str) -> str:
+        if self._parent == "CodeBlock":
+            lines = self.highlighter(unmask(text), self.language)
+            return "".join(f"<span>{line}</span>" for line in lines)
+        if self._parent == "HtmlBlock":
+            return escape(unmask(text))
+        if text.isascii():
+            return self._prose(text)
+        first, *rest = map(unmask, MARKED_FORMULA.split(text))
+        html = [self._prose(first)]
+        for source, after in zip(rest[::2], rest[1::2], strict=True):
+            formula = render_formula(source)
+            ends_its_line = formula.startswith(BLOCK_FORMULA)
+            html += formula, self._prose(after.removeprefix("\n") if ends_its_line else after)
+        return "".join(html)
+
+    def _prose(self, text: str) -> str:
+        html = _with_links(text) if "://" in text and not self.links else escape(text)
+        return html.replace("\n", "<br>")
+
     def _leaf(self, event: str, value: Any) -> str:
         match event:
-            case "Text" if "://" in value and not self.links and self._parent != "HtmlBlock":
-                return _with_links(value)
             case "Code":
-                return f'<code dir="ltr">{escape(value)}</code>'
-            case "SoftBreak" | "HardBreak":
-                return "<br>"
+                return f'<code dir="ltr">{escape(unmask(value))}</code>'
+            # In brackets, or a note on 10 would make it 10².
+            case "FootnoteReference":
+                return f"<sup>[{escape(unmask(value))}]</sup>"
             # The only way that a table's cell can have two lines.
             case "InlineHtml" if self._parent == "TableCell" and LINE_BREAK.fullmatch(value):
                 return "<br>"
@@ -112,25 +141,33 @@ class Writer:
                 return "<hr>"
             case "TaskListMarker":
                 return "☑ " if value else "☐ "
-        return escape(value)
+        return escape(unmask(value))
 
     def _tag(self, name: str, details: Any) -> tuple[str, str]:
         direction = "" if self.open else ' dir="auto"'
         match name:
             # Bare, so that an item stays as it is when a later one makes its list loose.
-            case "Paragraph" if self.html and self.html[-1] == "<li>":
+            case "Paragraph" if self._parent == "Item" and self.html[-1].startswith("<li"):
                 return "", ""
+            case "Paragraph" if self.html and self.html[-1].endswith("]</sup> "):
+                return "", ""  # A footnote's words follow its label.
+            case "FootnoteDefinition":
+                label = f"<sup>[{escape(unmask(details))}]</sup> "
+                return f'<div{direction} class="ck-footnote">{label}', "</div>"
             case "Heading":  # Whichever levels a model picks, the page's own outline holds.
                 tag = details["level"].lower()
                 return f'<{tag}{direction} aria-level="3">', f"</{tag}>"
-            case "List" if details is None:
-                return f"<ul{direction}>", "</ul>"
             case "List":
+                self.numbers.append((details or 0, None))
+                if details is None:
+                    return f"<ul{direction}>", "</ul>"
                 return f'<ol{direction} start="{details:d}">', "</ol>"
+            case "Item":
+                return "<li>" if details is None else self._numbered_item(details), "</li>"
             case "HtmlBlock":
                 return f'<p{direction} class="ck-verbatim">', "</p>"
             case "CodeBlock":
-                return self._code_block(named(details)[1] or "")
+                return self._code_block(unmask(named(details)[1] or ""))
             case "Table":
                 self.alignments = details
                 opening = f'<div{direction} class="ck-table" tabindex="0"><table>'
@@ -141,18 +178,21 @@ class Writer:
             case "TableCell":
                 return self._cell()
             case "Link" | "Image":
-                return self._link(details)
+                return self._link(details, is_image=name == "Image")
         return f"<{PLAIN_TAGS[name]}{direction}>", f"</{PLAIN_TAGS[name]}>"
 
+    def _numbered_item(self, written: int) -> str:
+        expected, previous = self.numbers[-1]
+        number = expected if written == previous == 1 else written  # "1. 1. 1." asks for counting.
+        self.numbers[-1] = number + 1, written
+        value = "" if number == expected else f' value="{number:d}"'
+        return f'<li{value} class="ck-long-number">' if number > 99 else f"<li{value}>"
+
     def _code_block(self, info: str) -> tuple[str, str]:
-        self.language = next(iter(info.split()), "")[:40]
-        header = f'<div class="ck-code-header">{escape(self.language)}</div>'
+        self.language = next(iter(info.split()), "")
+        header = f'<div class="ck-code-header">{escape(info)}</div>'
         opening = f'<div class="ck-code" dir="ltr">{header}<pre tabindex="0"><code>'
         return opening, "</code></pre></div>"
-
-    def _code_lines(self) -> str:
-        code, self.code = "".join(self.code), []
-        return "".join(f"<span>{line}</span>" for line in self.highlighter(code, self.language))
 
     def _cell(self) -> tuple[str, str]:
         tag = "th" if self._parent == "TableHead" else "td"
@@ -161,17 +201,22 @@ class Writer:
         attribute = f' class="ck-{alignment}"' if alignment in {"center", "right"} else ""
         return f"<{tag}{attribute}>", f"</{tag}>"
 
-    def _link(self, details: Any) -> tuple[str, str]:
+    def _link(self, details: Any, *, is_image: bool) -> tuple[str, str]:
         self.links += 1
-        url = ("mailto:" if details["link_type"] == "Email" else "") + details["dest_url"]
+        kind, title = details["link_type"], escape(unmask(details["title"]))
+        url = ("mailto:" if kind == "Email" else "") + unmask(details["dest_url"])
+        if not SAFE_URL.match(url):
+            if kind == "Autolink":  # Such as the end of ``vector<std::string>``.
+                return "&lt;", "&gt;"
+            title = title and f" &quot;{title}&quot;"
+            return "![" if is_image else "[", f"]({escape(url)}{title})"
+        title = title and f" ({title})"
         if self.links > 1:
-            return "", ""
-        if SAFE_URL.match(url):
-            self.url = url
-            return _anchor(url), "</a>"
-        if details["link_type"] == "Autolink":  # Such as the end of ``vector<std::string>``.
-            return "&lt;", "&gt;"
-        return "[", f"]({escape(url)})"
+            return "", title
+        self.url = url
+        if kind == "Shortcut":  # Such as the [1] of a citation.
+            return f"{_anchor(url)}[", "]</a>"
+        return _anchor(url), f"</a>{title}"
 
 
 def _anchor(url: str) -> str:

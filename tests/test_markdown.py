@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
 import pytest
@@ -6,13 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conversation_kit.markdown import SAFE_URL, blocks, render
-from conversation_kit.rendering.highlighting import MAX_LINE_CHARS
+from conversation_kit.rendering import highlighting, maths
+from conversation_kit.rendering.highlighting import MAX_CODE_CHARS, MAX_LINE_CHARS
 
 TAGS = {
-    *"a blockquote br code del div em hr li ol p pre span strong ul".split(),  # noqa: SIM905
+    *"a blockquote br code del div em hr li ol p pre span strong sup ul".split(),  # noqa: SIM905
     *"h1 h2 h3 h4 h5 h6 table tbody td th thead tr".split(),  # noqa: SIM905
+    *maths.TAGS,
 }
-ATTRIBUTES = {"aria-level", "class", "dir", "href", "rel", "start", "tabindex", "target"}
+ATTRIBUTES = {"aria-level", "class", "dir", "href", "rel", "start", "tabindex", "target", "value"}
+ATTRIBUTES |= maths.ATTRIBUTES
 
 
 class Parsed(HTMLParser):
@@ -55,6 +59,18 @@ def test_the_result_needs_no_escaping_in_a_template():
         "<javascript:alert(1)>",
         "It costs $5 to $10, or ~3 to ~4 euros",
         "a < b && c > d",
+        "~$120B (~$55B to one supplier)",
+        "US$5/US$6, and $x$",
+        "Mario's ($$) or Luigi's ($$), from $$ to $$$",
+        "[A-1001]: shipped",
+        'rows[i](x "y") and ![a](b)',
+        "2*3*4, a*b*c, длина*ширина*высота, 5米*3米*2米",
+        "2**10 + 3**4 and x**y + a**b",
+        "f(**a) and g(**b)",
+        "src/*.py, lib/*.js, a/**/b/**/c and __init__.py",
+        r"C:\_old\*.txt and \\server\share",
+        ">5 kg",
+        r"a lone \) or \(",
     ],
 )
 def test_text_reads_as_written(text):
@@ -75,11 +91,115 @@ def test_text_reads_as_written(text):
         ("<help@example.com>", "help@example.com", "mailto:help@example.com"),
         ("(See https://example.com/a_(b).)", None, "https://example.com/a_(b)"),
         ("https://example.com/?a=1&b=2, then", None, "https://example.com/?a=1&b=2"),
+        ("https://example.com/_a_/~b?c[]=1", None, "https://example.com/_a_/~b?c[]=1"),
+        ("链接 https://example.com/a，谢谢", None, "https://example.com/a"),
+        ("请看https://example.com/a谢谢", None, "https://example.com/a"),
+        ("「https://example.com/wiki/東京」です", None, "https://example.com/wiki/東京"),
+        ("https://example.com/a، شكرا", None, "https://example.com/a"),
+        ("https://example.com/हिन्दी।", None, "https://example.com/हिन्दी"),
+        ('[Returns](/help/ "Thirty days")', "Returns (Thirty days)", "/help/"),
     ],
 )
 def test_images_and_addresses_become_links(text, words, link):
     parsed = Parsed(text)
     assert (parsed.text, parsed.tags, parsed.links) == (words or text, ["p", "a"], [link])
+
+
+@pytest.mark.parametrize(
+    ("text", "html"),
+    [
+        ("**注意：**请先登录", "<strong>注意：</strong>请先登录"),
+        ("这是**“重点”**内容", "这是<strong>“重点”</strong>内容"),
+        ("**一：**甲，**二：**乙", "<strong>一：</strong>甲，<strong>二：</strong>乙"),
+        ("これは*「重要」*です", "これは<em>「重要」</em>です"),
+        ("**50%**를", "<strong>50%</strong>를"),
+        ("**Note:**this", "<strong>Note:</strong>this"),
+        ("**$5**/month, **A**pple", "<strong>$5</strong>/month, <strong>A</strong>pple"),
+        ("~~$9~~ **~$5**", "<del>$9</del> <strong>~$5</strong>"),
+        (r"\[1\] \*a\*", "[1] *a*"),
+    ],
+)
+def test_emphasis_works_in_any_script(text, html):
+    assert render(text) == f'<p dir="auto">{html}</p>'
+
+
+def test_a_links_definition_is_used_and_shown():
+    parsed = Parsed("See [1] and [this][1].\n\n[1]: https://a.b/c\n[2]: https://a.b/d")
+    assert parsed.text == "See [1] and this.[1]: https://a.b/c[2]: https://a.b/d"
+    assert parsed.links == ["https://a.b/c"] * 4 + ["https://a.b/d"] * 2
+
+
+def test_footnotes_stay_where_they_were_written():
+    assert blocks("A claim.[^1] Not [^a-z].\n\n[^1]: A note\n[^2]: Unused") == [
+        '<p dir="auto">A claim.<sup>[1]</sup> Not [^a-z].</p>',
+        '<div dir="auto" class="ck-footnote"><sup>[1]</sup> A note</div>',
+        '<div dir="auto" class="ck-footnote"><sup>[2]</sup> Unused</div>',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "symbols", "is_block"),
+    [
+        (r"\(\pi r^2\)", "πr2", False),
+        (r"面积**\(a_1 * b_1\)**是", "面积a1∗b1是", False),
+        (r"\(5% x\)", "5%x", False),
+        (r"\[ \frac{a}{b} \]", "ab", True),
+        ("$$E = mc^2$$", "E=mc2", True),
+        ("$$ x + y $$", "x+y", True),
+        ("$$\na\n=\nb\n- c\n$$", "a=b−c", True),
+        ("> \\[\n> a\n> + b\n> \\]", "a+b", True),
+        ("1. So\r\n   $$\r\n   a\r\n   > b\r\n   $$", "Soa>b", True),
+        (r"\(\sin x \iff a < b\)", "sin\N{FUNCTION APPLICATION}x⟺a<b", False),
+        (r"$$\begin{split}a &= b \\ &= c\end{split}$$", "a=b=c", True),
+        (r"\[a \tag{1}\]", "a(1)", True),
+        ("| a |\n|-|\n| \\(|x|\\) |", "a|x|", False),
+    ],
+)
+def test_latex_becomes_mathml(text, symbols, is_block):
+    parsed = Parsed(text)
+    assert (parsed.text, parsed.tags.count("math")) == (symbols, 1)
+    assert (("display", "block") in parsed.attributes) == is_block
+
+
+def test_a_formulas_lines_are_kept_apart():
+    assert Parsed(r"$$a = 1 \\ b = 2$$").tags.count("mtr") == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"\(\unknown{a}_1 *b* \{ <i>\)",
+        r"$$\frac{a$$",
+        r"\[ \frac{a}{b} \\ *cut* short",
+        r"\(\href{javascript:alert(1)}{a}\)",
+        r"\(\newcommand{\a}[1]{#1#1}\a{\a{x}}\)",
+        r"\(\)",
+        pytest.param(r"\(" + "x^{" * 990 + "x" + "}" * 990 + r"\)", id="deep"),
+        pytest.param(r"\(" + "xy" * maths.MAX_FORMULA_CHARS + r"\)", id="long"),
+    ],
+)
+def test_bad_latex_shows_as_written(text):
+    parsed = Parsed(text)
+    assert parsed.text == text
+    assert "math" not in parsed.tags
+
+
+def test_a_formula_has_no_style_id_or_link():
+    latex = r"\begin{align}\color{red}a &= \text{<script>} \label{b} \\ \eqref{b}\end{align}"
+    parsed = Parsed(f"$${latex}$$")
+    assert "<script>" in parsed.text and "mtable" in parsed.tags
+    assert set(parsed.tags) <= TAGS - {"a"}
+    assert {name for name, _ in parsed.attributes} <= ATTRIBUTES
+
+
+def test_a_table_keeps_the_cells_that_have_no_column():
+    html = render("| a | b |\n|-|-|\n| `x|y` | 2 | 3 |")
+    assert '<td><code dir="ltr">x|y</code></td><td>2 | 3</td>' in html
+
+
+def test_items_keep_their_numbers():
+    assert '<li>a</li><li value="2">b</li><li value="1">c</li>' in render("3. a\n2. b\n1. c")
+    assert "value" not in render("1. a\n1. b\n1. c")
 
 
 def test_a_table_has_alignment_and_line_breaks():
@@ -103,8 +223,24 @@ def test_code_is_never_changed(language, code):
     assert Parsed(f"```{language}\n{code}```").text == language + code
 
 
+def test_an_answer_is_coloured_only_so_far():
+    code = "pass\n" * (MAX_CODE_CHARS // 8)
+    coloured = ["ck-keyword" in html for html in blocks(f"```py\n{code}```\n" * 3)]
+    assert coloured == [True, False, False]
+
+
+def test_code_is_coloured_once_for_all_who_read_it(monkeypatch):
+    calls, highlight = [], highlighting.highlight
+    monkeypatch.setattr(highlighting, "highlight", lambda *a: calls.append(a) or highlight(*a))
+    text = "```python\n" + "read_by(six, tabs)\n" * 500 + "```"
+
+    with ThreadPoolExecutor(6) as tabs:
+        assert len(set(tabs.map(render, [text] * 6))) == 1
+    assert len(calls) == 1
+
+
 def test_broken_characters_are_replaced():
-    assert Parsed("a\0b \ud83d").text == "a\ufffdb \ufffd"
+    assert Parsed("a\0b \ud83d \ufdd0").text == "a\ufffdb \ufffd \ufffd"
 
 
 def test_deep_nesting_is_no_error():
@@ -114,7 +250,10 @@ def test_deep_nesting_is_no_error():
 PIECES = [
     *"*_`~[]()<>!|#\"'&\\ \n\ta",
     *["\n\n", "```", "- ", "1. ", "> ", "|-|\n", "<script>", "javascript:", "https://a.b", "]: "],
+    *["**", "~~", "$$", r"\(", r"\)", r"\[", r"\]", "](", "[^", "[^1]", "[^1]: ", ' "', "    "],
+    *["\n|-|-|\n", "\n---\n", "\r", "，", "%", "[x]", "[x]: /y\n"],
 ]
+WORDS = ["café", "слово", "λέξη", "كلمة", "מילה", "शब्द", "คำ", "词语", "ことば", "낱말", "👩‍🔧"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=300, database=None)
@@ -125,3 +264,19 @@ def test_any_text_gives_balanced_harmless_html(text):
     assert set(parsed.tags) <= TAGS
     assert {name for name, _ in parsed.attributes} <= ATTRIBUTES
     assert all(map(SAFE_URL.match, parsed.links))
+
+
+@settings(derandomize=True, deadline=None, max_examples=500, database=None)
+@given(st.permutations(WORDS), st.lists(st.lists(st.sampled_from(PIECES), max_size=5), min_size=11))
+def test_no_word_is_dropped_or_moved(words, marks):
+    text = "".join("".join(around) + word for around, word in zip(marks, words, strict=False))
+    shown = Parsed(text.replace("](https", "] (https")).text  # A link hides its address.
+    places = [shown.index(word) for word in words]
+    assert places == sorted(places)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@given(st.lists(st.sampled_from([p for p in PIECES if p not in {"```", "`", "\r"}] + WORDS)))
+def test_any_code_is_shown_as_written(pieces):
+    code = "".join(pieces) + "\n"
+    assert Parsed(f"```\n{code}```").text == code

@@ -2,7 +2,8 @@
 
 Finished blocks are rendered once. So are the finished rows of the open block: a list's items,
 a table's rows, the lines of code. Plain words need no rendering at all, because the browser
-adds each delta to the end of what it shows.
+adds each delta to the end of what it shows. The last patch comes from rendering the whole text,
+so an answer always ends as a reload would show it.
 """
 
 import re
@@ -11,14 +12,16 @@ from html import escape
 
 from conversation_kit import markdown
 
-from .highlighting import LINE, highlight
+from .highlighting import LINE, AnswerHighlighter, highlight
+from .masking import mask
+from .parsing import named, parser
 
 #: Each character that arrives pays for rendering this many. It bounds what rows cannot: one
 #: endless paragraph or item is rendered less and less often.
 CREDIT_PER_CHARACTER = 16
 FIRST_CREDIT = 4096
 
-MARKUP = re.compile(r"[\n*_`~\[\])<>|\\&#]")
+MARKUP = re.compile(r"[\n*_`~\[\])<>|\\&#$]")
 # A line whose kind is settled: it has a letter, and is no fence or link definition.
 SETTLED_LINE = re.compile(r"(?!.*(?:```|~~~)|\s*\[).*[^\W\d_]")
 
@@ -35,14 +38,18 @@ class Patch:
 
 
 class LiveMarkdown:
+    """One growing answer, which gives the patches that keep a browser's copy up to date."""
+
     def __init__(self) -> None:
         self._finished: list[str] = []
-        self._block = 0
+        #: A hash of each finished block's HTML.
+        self._sent: list[int] = []
+        self._highlighter = AnswerHighlighter()
         # The open block is ``_rows`` and then ``_rest``, which parses alone after ``_head``.
         self._rows: list[str] = []
         self._row = 0
         self._head = self._rest = ""
-        self._coloured: dict[tuple[str, str], list[str]] = {}
+        self._coloured: dict[tuple[str, str], str] = {}
         self._credit = FIRST_CREDIT
         self._stale = self._in_line = self._in_code = False
         #: The length of the open block's text, which is the most that one patch renders.
@@ -61,31 +68,36 @@ class LiveMarkdown:
 
     @property
     def may_rewrite(self) -> bool:
-        """Whether the end can change blocks that were finished: a link may be defined late."""
-        return any("]:" in text for text in [*self._finished, *self._rows, self._rest])
+        """Whether the last patch renders more than the open block."""
+        return bool(self._finished)
 
     def patch(self) -> Patch:
         source = self._head + self._rest
         self._credit -= len(source)
         # Only whole lines count: "2" is a paragraph until it becomes "2. An item".
         starts, rows = _outline(source[: source.rfind("\n") + 1])
-        block, row = self._block, self._row
+        block, row = len(self._sent), self._row
         if len(starts) > 1:
             row, html = 0, self._finish_blocks(starts[-1] - len(self._head))
             html += self._preview(self._rest)
         else:
             html = self._preview(source)
-            if len(rows) > 1:
+            # An item that is numbered out of turn would lose its number if rendered alone.
+            if len(rows) > 1 and "<li value=" not in html:
                 self._rows.append(source[len(self._head) : rows[-1]])
                 self._row += len(rows) - 1
                 self._head, self._rest = source[: rows[0]], source[rows[-1] :]
         return Patch(block, row, html, self._note_last_line(html))
 
     def last_patch(self) -> Patch:
-        text = "".join([*self._rows, self._rest])
-        if self.may_rewrite:
-            return Patch(0, 0, markdown.render("".join([*self._finished, text])))
-        return Patch(self._block, 0, markdown.render(text))
+        """Replace all from the first block that the end changed, as a late footnote does."""
+        blocks = markdown.blocks("".join([*self._finished, *self._rows, self._rest]))
+        same = 0
+        for sent, block in zip(self._sent, blocks, strict=False):
+            if sent != hash(block):
+                break
+            same += 1
+        return Patch(same, 0, "".join(blocks[same:]))
 
     def _finish_blocks(self, length: int) -> str:
         """Render them whole, since rows alone can get a colour wrong."""
@@ -93,19 +105,21 @@ class LiveMarkdown:
         self._rows, self._row, self._head, self._rest = [], 0, "", self._rest[length:]
         self.open_length = len(self._rest)
         self._coloured.clear()
-        blocks = markdown.blocks(self._finished[-1])
-        self._block += len(blocks)
+        blocks = markdown.blocks(self._finished[-1], self._highlighter)
+        self._sent += map(hash, blocks)
         return "".join(blocks)
 
     def _preview(self, source: str) -> str:
         return "".join(markdown.blocks(source, self._highlight_each_line))
 
     def _highlight_each_line(self, code: str, language: str) -> list[str]:
+        if self.open_length > self._highlighter.allowance:
+            return LINE.findall(escape(code))
         html = []
         for line in LINE.findall(code):
             if line.endswith("\n") and (line, language) not in self._coloured:
                 self._coloured[line, language] = highlight(line, language)
-            html += self._coloured.get((line, language)) or [escape(line)]
+            html.append(self._coloured.get((line, language)) or escape(line))
         return html
 
     def _note_last_line(self, html: str) -> str:
@@ -121,15 +135,16 @@ class LiveMarkdown:
 
 def _outline(text: str) -> tuple[list[int], list[int]]:
     """Return the offsets of the lines that begin top-level blocks, and the last one's rows."""
-    data = text.encode()
+    masked = mask(text)
+    data = masked.encode()
     blocks: list[int] = []
     rows: list[int] = []
     depth = 0
-    for event, span in markdown.parser.events_with_range(text):
-        kind, tag = markdown.named(event)
+    for event, span in parser.events_with_range(masked):
+        kind, tag = named(event)
         depth -= kind == "End"
         if kind in {"Start", "Rule"} and depth < 2:
-            name, details = markdown.named(tag or kind)
+            name, details = named(tag or kind)
             start = data.rfind(b"\n", 0, span["start"] + 1) + 1
             if depth == 0:
                 blocks.append(start)
@@ -139,17 +154,19 @@ def _outline(text: str) -> tuple[list[int], list[int]]:
             elif container in {"List", "BlockQuote"} or name == "TableRow":
                 rows.append(start)
         depth += kind == "Start"
-    return _in_characters(data, blocks), _in_characters(data, rows)
+    return _in_text(text, data, blocks), _in_text(text, data, rows)
 
 
 def _later_lines(data: bytes, start: int, end: int) -> list[int]:
     return [start + found.end() for found in re.finditer(b"\n", data[start : end - 1])]
 
 
-def _in_characters(data: bytes, offsets: list[int]) -> list[int]:
-    counted, previous, total = [], 0, 0
+def _in_text(text: str, data: bytes, offsets: list[int]) -> list[int]:
+    """Find in the text the lines that start at these offsets of its masked bytes."""
+    found, previous, position = [], 0, 0
     for offset in offsets:
-        total += len(data[previous:offset].decode())
-        counted.append(total)
+        for _ in range(data.count(b"\n", previous, offset)):
+            position = text.index("\n", position) + 1
+        found.append(position)
         previous = offset
-    return counted
+    return found

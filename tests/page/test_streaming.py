@@ -24,7 +24,20 @@ PIECES = [
     "  ",
     "é",
 ]
-PIECES += ["[x]", "[x]: /y", "---"]
+PIECES += [
+    "[x]",
+    "[x]: /y",
+    "---",
+    "[^1]",
+    "[^1]: ",
+    "$$",
+    "\\[",
+    "\\]",
+    "=",
+    "3. ",
+    "：**字",
+    "\r",
+]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
@@ -41,6 +54,25 @@ def test_the_finished_blocks_add_up_to_the_whole(deltas):
     last = answer.last_patch()
 
     assert "".join(shown[: last.block]) + last.html == markdown.render(source)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "So:\n\n$$\na\n- b\n=\n# c\n$$\n\nDone.\n",
+        "**注意：**请先\n\n[A-1]: 登录\n\n- 一\n- 二\n\n完\n",
+        "3. Three\n2. Two\n1. One\n\nGo.\n",
+    ],
+)
+def test_blocks_are_right_before_the_answer_ends(text):
+    answer, shown = LiveMarkdown(), []
+    for character in text:
+        answer.add(character)
+        if answer.due and not (patch := answer.patch()).row:
+            shown[patch.block :] = _top_level(patch.html)
+
+    assert shown == markdown.blocks(text)
+    assert answer.last_patch().block == len(shown) - 1
 
 
 def _top_level(html):

@@ -1,0 +1,5 @@
+"""What the release stored and promised still holds. ``record.py`` wrote ``released/``."""
+
+from pathlib import Path
+
+RELEASED = Path(__file__).with_name("released")

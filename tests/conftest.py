@@ -1,9 +1,11 @@
 import asyncio
+import gc
 import os
 
 import pytest
 from asgiref.sync import sync_to_async
-from django.db import connections
+from django.db import connections, transaction
+from django.test import TransactionTestCase
 
 from conversation_kit import runs, stores
 from tests.accounts.models import Account
@@ -27,6 +29,32 @@ def pytest_collection_modifyitems(config, items):
     left_out = [item for item in items if any(map(item.get_closest_marker, absent))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    # The collector would otherwise walk every imported library, many times a test.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _cheap_flush():
+    """Django's flush takes longer than most tests: it truncates, and makes permissions anew."""
+
+    def delete_rows(test):
+        for connection in map(connections.__getitem__, test.databases):
+            tables = set(connection.introspection.django_table_names(include_views=False))
+            with (
+                connection.constraint_checks_disabled(),
+                transaction.atomic(connection.alias),
+                connection.cursor() as cursor,
+            ):
+                for table in sorted(tables - {"auth_permission", "django_content_type"}):
+                    cursor.execute(f"DELETE FROM {connection.ops.quote_name(table)}")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TransactionTestCase, "_fixture_teardown", delete_rows)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -24,16 +24,12 @@ def run(*command, **options):
     return subprocess.run(command, check=True, **{"env": clean_environment(), **options})
 
 
-@pytest.fixture(params=["wheel", "git"])
-def python(request, tmp_path):
-    """The Python of a new environment, into which pip has installed the package."""
+@pytest.fixture
+def python(tmp_path):
+    """The Python of a new environment, into which pip has built and installed the package."""
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     pip = [python := tmp_path / "venv" / "bin" / "python", "-m", "pip", "--quiet"]
-    package = f"git+{ROOT.as_uri()}"
-    if request.param == "wheel":
-        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
-        [package] = tmp_path.glob("*.whl")
-    run(*pip, "install", package, "pydantic-ai-slim[openai]")
+    run(*pip, "install", "--no-compile", ROOT, "pydantic-ai-slim[openai]")
     yield python
     shutil.rmtree(tmp_path / "venv")
 

@@ -268,7 +268,7 @@ def test_under_wsgi_events_come_as_they_happen(user):
     client = Client(enforce_csrf_checks=True)
     client.force_login(user)
     chunks = iter(post(client, turn(SLOW)).streaming_content)
-    while b"Half" not in next(chunks):
+    while b"TEXT_MESSAGE_CONTENT" not in next(chunks):
         pass
     post(client, STOP)
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import subprocess
+import sys
 from contextlib import asynccontextmanager, contextmanager
 
 import psutil
@@ -9,7 +11,7 @@ from django.conf import settings
 
 from conversation_kit.models import Thread
 from tests.accounts.models import Account
-from tests.support.servers import Server
+from tests.support.servers import ROOT, Server
 from tests.support.sockets import session_cookie
 
 from .clients import EventStreamClient, SocketClient
@@ -36,6 +38,16 @@ SERVER_SETTINGS = {
     "CONVERSATION_KIT_RATE_LIMIT": 10_000,
     "CONVERSATION_KIT_MAX_LIVE_RUNS": 100,
 }
+
+
+class ColdServer(Server):
+    """Started as in production. A forked one has other figures for memory and garbage."""
+
+    def spawn(self, arguments):
+        with self.log.open("a") as log:
+            return subprocess.Popen(
+                [sys.executable, *arguments], cwd=ROOT, env=self.environment, stdout=log, stderr=log
+            )
 
 
 class Bench:
@@ -84,7 +96,7 @@ class Contender:
             }
         log = bench.folder / f"{name}.log"
         log.write_text("")
-        self.server = Server(log, DAPHNE, **overrides).start()
+        self.server = (Server if bench.quick else ColdServer)(log, DAPHNE, **overrides).start()
         self.process = psutil.Process(self.server.process.pid)
 
     def cpu_seconds(self):

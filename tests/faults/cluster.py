@@ -3,16 +3,13 @@
 import asyncio
 import http.client
 import json
-import os
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 from django.conf import settings as django_settings
 
-from tests.support.servers import DAPHNE, ROOT, Server
+from tests.support.servers import DAPHNE, Server
 from tests.support.sockets import RemoteSocket
 
 from .services import Postgres, Redis
@@ -60,7 +57,6 @@ class Cluster:
             self.postgres = stack.enter_context(closing(Postgres(self.directory / "db.log")))
             self.postgres.start()
             self.settings["DATABASES"] = {"default": self.postgres.settings}
-            self._migrate()
             if backend := LAYERS[self.layer]:
                 self.redis = stack.enter_context(closing(Redis(self.directory / "redis.log")))
                 self.redis.start()
@@ -70,6 +66,8 @@ class Cluster:
             self.servers = self.a, self.b = [
                 Server(self.directory / f"{name}.log", COMMAND, **self.settings) for name in "ab"
             ]
+            if self.a.spawn(["-m", "django", "migrate", "-v", "0"]).wait():
+                raise RuntimeError(self.a.log.read_text())
             for server in self.servers:
                 stack.callback(lambda s=server: hasattr(s, "process") and s.kill())
             with ThreadPoolExecutor() as pool:
@@ -79,14 +77,6 @@ class Cluster:
 
     def __exit__(self, *error):
         self._stack.close()
-
-    def _migrate(self):
-        command = [
-            sys.executable,
-            *["-m", "django", "migrate", "-v", "0", "--settings", "tests.settings"],
-        ]
-        environment = os.environ | {"TEST_SERVER_SETTINGS": json.dumps(self.settings)}
-        subprocess.run(command, cwd=ROOT, env=environment, check=True)
 
     async def call(self, path, server=None):
         """Call one of the views in ``site.urls``, by default on any server that answers."""

@@ -4,13 +4,13 @@ import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 from django.conf import settings
 from django.db import connection
+
+from .processes import Forked
 
 ROOT = Path(__file__).resolve().parents[2]
 DAPHNE = "-m daphne -v 0 -b 127.0.0.1 -p {port} conversation_kit.asgi:application"
@@ -55,16 +55,13 @@ class Server:
         }
 
     def start(self):
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, *self.command.format(port=self.port).split()],
-                cwd=ROOT,
-                env=self.environment,
-                stdout=log,
-                stderr=log,
-            )
+        self.process = self.spawn(self.command.format(port=self.port).split())
         wait_for_port(self.port, self.process)
         return self
+
+    def spawn(self, arguments):
+        """Run Python with these arguments, and with the server's settings and log."""
+        return Forked(arguments, cwd=ROOT, env=self.environment, log=self.log)
 
     def kill(self):
         self.process.send_signal(signal.SIGKILL)

@@ -6,19 +6,21 @@ little as it can: a text is always cut at the same place, and old files leave in
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from pydantic_ai.messages import BinaryContent
 
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 
-from .readers.base import PDF, TEXT
+from .readers.base import TEXT
 from .thread_files import Measure, ThreadFile
 
 logger = logging.getLogger("conversation_kit")
 
 Content = str | BinaryContent
+#: What each file takes of each limit, oldest first.
+Costs = dict[ThreadFile, Counter[str]]
 
 MISSING = "[The file is no longer available]"
 LEFT_OUT = "[This file is left out, to make room for newer ones. The user can attach it again.]"
@@ -27,31 +29,43 @@ UNREADABLE = "[This file is left out. {cause}]"
 CUT = "\n[The file is cut here, after {shown:,} of its {length:,} characters.]"
 
 
-def contents(messages: Sequence[Sequence[ThreadFile]]) -> dict[str, Content]:
-    """Given each message's files, return by id their contents or a note in their place. Blocks."""
-    chosen: dict[str, Content] = {file.id: LEFT_OUT for files in messages for file in files}
+def contents(messages: Sequence[Sequence[ThreadFile]]) -> dict[ThreadFile, Content]:
+    """Given each message's files, return their contents or a note in their place. Blocks."""
+    chosen: dict[ThreadFile, Content] = {file: LEFT_OUT for files in messages for file in files}
     limits = {
         "bytes": conf.MAX_SENT_BYTES,
         "characters": conf.MAX_SENT_CHARS,
         "pages": conf.MAX_SENT_PAGES,
     }
-    used: Counter[str] = Counter()
-    for files in reversed(_latest(messages)):
+    kept: Costs = {}
+    previous: Sequence[ThreadFile] = ()
+    # From the oldest on, so that each turn arrives at the same choices as the one before.
+    for files in _latest(messages):
         measures: dict[ThreadFile, Measure] = {}
         for file in files:
             try:
                 measures[file] = file.measure()
             except (Refused, FileNotFoundError) as error:
-                chosen[file.id] = _note_for(file, error)
-        shown = _share_of_text(measures)
-        for file, measure in reversed(measures.items()):
-            cost = Counter(characters=shown[file]) if file in shown else _cost(measure)
+                chosen[file] = _note_for(file, error)
+        for file, cost in _costs(measures).items():
             if unit := next((unit for unit in cost if cost[unit] > limits[unit]), None):
-                chosen[file.id] = TOO_LARGE.format(limit=limits[unit], unit=unit)
-            elif all(used[unit] + cost[unit] <= limits[unit] for unit in cost):
-                used += cost
-                chosen[file.id] = _content(file, measure, cost["characters"])
-    return chosen
+                chosen[file] = TOO_LARGE.format(limit=limits[unit], unit=unit)
+            else:
+                kept[file] = cost
+        for unit, limit in limits.items():
+            _make_room(kept, unit, limit, recent={*previous, *files})
+        previous = files
+    return chosen | {file: _content(file, cost["characters"]) for file, cost in kept.items()}
+
+
+def _make_room(kept: Costs, unit: str, limit: int, recent: Set[ThreadFile]) -> None:
+    """Once past a limit, drop the oldest files down to half of it. Recent ones only have to fit."""
+    used = sum(cost[unit] for cost in kept.values())
+    if used <= limit:
+        return
+    for file in [file for file in kept if kept[file][unit]]:
+        if used > (limit if file in recent else limit // 2):
+            used -= kept.pop(file)[unit]
 
 
 def _latest(messages: Sequence[Sequence[ThreadFile]]) -> list[Sequence[ThreadFile]]:
@@ -67,23 +81,24 @@ def _latest(messages: Sequence[Sequence[ThreadFile]]) -> list[Sequence[ThreadFil
     return kept
 
 
-def _share_of_text(measures: Mapping[ThreadFile, Measure]) -> dict[ThreadFile, int]:
-    """Share half of the limit among one message's texts, so that two messages' always fit."""
-    lengths = {file: m.length for file, m in measures.items() if m.media_type == TEXT}
-    room, shares = conf.MAX_SENT_CHARS // 2, dict[ThreadFile, int]()
-    for file in sorted(lengths, key=lengths.__getitem__):
-        shares[file] = min(lengths[file], room // (len(lengths) - len(shares)))
-        room -= shares[file]
-    return shares
-
-
-def _cost(measure: Measure) -> Counter[str]:
-    return Counter(bytes=measure.size, pages=measure.length if measure.media_type == PDF else 0)
-
-
-def _content(file: ThreadFile, measure: Measure, characters: int) -> Content:
-    try:
+def _costs(measures: Mapping[ThreadFile, Measure]) -> Costs:
+    """One message's texts share half of the limit, so that two messages' always fit."""
+    costs: Costs = {file: Counter() for file in measures}
+    texts = [file for file, measure in measures.items() if measure.media_type == TEXT]
+    texts.sort(key=lambda file: measures[file].length)
+    room = conf.MAX_SENT_CHARS // 2
+    for number, file in enumerate(texts):
+        costs[file]["characters"] = min(measures[file].length, room // (len(texts) - number))
+        room -= costs[file]["characters"]
+    for file, measure in measures.items():
         if measure.media_type != TEXT:
+            costs[file].update(bytes=measure.size, pages=measure.length)
+    return costs
+
+
+def _content(file: ThreadFile, characters: int) -> Content:
+    try:
+        if (measure := file.measure()).media_type != TEXT:
             return BinaryContent(file.read_converted(), media_type=measure.media_type)
         # Every model reads text, and few read files. A character takes at most four bytes.
         text = file.read_converted(4 * characters).decode(errors="replace")[:characters]

@@ -8,6 +8,7 @@ from conversation_kit.exceptions import Refused
 from conversation_kit.models import Attachment
 
 from . import types
+from .readers import codecs
 from .readers.base import Converted
 
 DERIVED = ["converted", "converted_type", "converted_size", "length", "preview", "encoding"]
@@ -56,7 +57,8 @@ def delete_stored_files(instance: Attachment, using: str, **kwargs: object) -> N
 def _convert_late(attachment: Attachment) -> None:
     original = read(attachment.file)
     try:
-        keep(attachment, original, types.convert(original, attachment.name))
+        converted = types.convert(original, attachment.name, codecs.named(attachment.encoding))
+        keep(attachment, original, converted)
     except Refused as refused:
         if refused.code in {"unavailable", "unsupported_type"}:
             raise  # The site may yet mend its converter, or add one.

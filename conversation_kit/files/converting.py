@@ -11,9 +11,10 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 
 from django.template.defaultfilters import filesizeformat
-from django.utils.translation import get_language, gettext
+from django.utils.translation import gettext
 
 from conversation_kit.exceptions import Refused, unavailable
 
@@ -29,9 +30,9 @@ TIMEOUT_SECONDS = 2 * base.MAX_CPU_SECONDS
 _processes = threading.BoundedSemaphore(3)
 
 
-def run_reader(data: bytes, language: str = "") -> Converted:
+def run_reader(data: bytes, codecs: Sequence[str]) -> Converted:
     """Convert one of the built-in types, or raise ``Refused``. Blocks."""
-    command = [sys.executable, "-P", "-m", readers.__name__, language or get_language() or ""]
+    command = [sys.executable, "-P", "-m", readers.__name__, *codecs]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     try:
         with _processes:
@@ -71,8 +72,13 @@ def refusal(cause: str) -> Refused:
             return Refused(
                 "too_large", message % {"limit": filesizeformat(base.MAX_UNPACKED_BYTES)}
             )
+        case "document_size":
+            message = gettext("The document has more than %(limit)s of text and formatting.")
+            return Refused(
+                "too_large", message % {"limit": filesizeformat(base.MAX_DOCUMENT_BYTES)}
+            )
         case "cells":
-            message = gettext("The workbook has more than %(limit)s cells.")
+            message = gettext("The workbook spans more than %(limit)s cells, full or empty.")
             return Refused("too_large", message % {"limit": f"{base.MAX_CELLS:,}"})
         case "complexity":
             message = gettext(

@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 
-from pydantic_ai.messages import BinaryContent, ModelMessage, UserContent
+from pydantic_ai.messages import BinaryContent, ModelMessage, UserContent, UserPromptPart
 
 from conversation_kit import history
 from conversation_kit.conf import MIB
@@ -21,14 +21,23 @@ _cache: OrderedDict[bytes, Converted | Refused] = OrderedDict()
 _lock = threading.Lock()
 
 
-def prompt_items(message: ModelMessage) -> Sequence[UserContent]:
-    """Return the items of a user's prompt, unless it is only a string."""
-    prompt = history.prompt_of(message)
-    return () if prompt is None or isinstance(prompt.content, str) else prompt.content
+def items_of(part: object) -> Sequence[UserContent]:
+    """Return the items of a prompt, unless it is only a string."""
+    if isinstance(part, UserPromptPart) and not isinstance(part.content, str):
+        return part.content
+    return ()
+
+
+def prompts_in(messages: Iterable[ModelMessage]) -> Iterator[Sequence[UserContent]]:
+    """Yield the items of users' prompts. A tool's files come in the same kind of part."""
+    for message in messages:
+        for part in message.parts:
+            if (items := items_of(part)) and history.prompt_of(message):
+                yield items
 
 
 def files_in(messages: Iterable[ModelMessage]) -> Iterator[BinaryContent]:
-    items = (item for message in messages for item in prompt_items(message))
+    items = (item for prompt in prompts_in(messages) for item in prompt)
     return (item for item in items if isinstance(item, BinaryContent))
 
 

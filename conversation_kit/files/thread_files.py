@@ -64,7 +64,8 @@ class StoredFile(ThreadFile):
         self._row = row
 
     def open(self) -> IO[bytes]:
-        return self._row.file.storage.open(self._row.file.name or "", "rb")
+        opened: IO[bytes] = self._row.file.storage.open(self._row.file.name or "", "rb")
+        return opened
 
     def measure(self) -> Measure:
         conversions.ensure_converted(row := self._row)

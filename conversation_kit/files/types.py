@@ -4,13 +4,13 @@ import inspect
 import logging
 import mimetypes
 import re
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
 from asgiref.sync import async_to_sync
 from django.utils.module_loading import import_string
-from django.utils.translation import gettext
+from django.utils.translation import get_language, gettext
 from pydantic_ai.messages import BinaryContent
 
 from conversation_kit.conf import conf
@@ -18,6 +18,7 @@ from conversation_kit.exceptions import Refused, unavailable
 
 from .converting import run_reader
 from .readers.base import DOCX, PDF, TEXT, XLSX, Converted
+from .readers.codecs import for_language
 
 logger = logging.getLogger("conversation_kit")
 
@@ -35,13 +36,17 @@ BUILT_IN = {
 }
 
 
-def convert(data: bytes, name: str, language: str = "") -> Converted:
-    """Return what the model gets of a file, or raise ``Refused`` with the cause. Blocks."""
+def convert(data: bytes, name: str, codecs: Sequence[str] = ()) -> Converted:
+    """Return what the model gets of a file, or raise ``Refused`` with the cause. Blocks.
+
+    Text may be in one of ``codecs``: by default, those that suit the active language.
+    """
+    codecs = codecs or for_language(get_language() or "")
     if not data:
         raise Refused("invalid", gettext("The file is empty."))
     if path := conf.ATTACHMENT_TYPES.get(_extension(name)):
-        return _by_the_site(path, data, name)
-    return run_reader(data, language)
+        return _by_the_site(path, data, name, codecs)
+    return run_reader(data, codecs)
 
 
 def check_allowed(name: str, media_type: str = "") -> None:
@@ -78,7 +83,7 @@ def _extension(name: str) -> str:
     return PurePath(name).suffix.lower()
 
 
-def _by_the_site(path: str, data: bytes, name: str) -> Converted:
+def _by_the_site(path: str, data: bytes, name: str, codecs: Sequence[str]) -> Converted:
     try:
         result = import_string(path)(data)
         if inspect.isawaitable(result):
@@ -93,7 +98,7 @@ def _by_the_site(path: str, data: bytes, name: str) -> Converted:
     if isinstance(result, str):
         converted = Converted.from_text(result, UNKNOWN)
     elif result.media_type in BUILT_IN:
-        converted = run_reader(result.data)
+        converted = run_reader(result.data, codecs)
     else:
         converted = Converted(original_type=UNKNOWN, media_type=result.media_type, data=result.data)
     named_type = mimetypes.guess_type(f"file{_extension(name)}")[0] or UNKNOWN

@@ -33,7 +33,7 @@ MAX_NAME_CHARS = 255
 _turns: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
 
-def store(file: "File[Any]", identity: Identity, language: str = "") -> Attachment:
+def store(file: "File[Any]", identity: Identity, codecs: Sequence[str] = ()) -> Attachment:
     """Make an unsent attachment, or raise ``Refused`` and leave nothing. Blocks."""
     name = _clean_name(file.name or "")
     types.check_allowed(name)
@@ -42,7 +42,7 @@ def store(file: "File[Any]", identity: Identity, language: str = "") -> Attachme
         connection.close_if_unusable_or_obsolete()  # Back to its pool, for the wait.
     with _turns.setdefault(identity.payer, threading.Semaphore()):
         data = _read(file)
-        converted = types.convert(data, name, language)
+        converted = types.convert(data, name, codecs)
     types.check_allowed(name, converted.original_type)
     attachment = Attachment(
         owner_id=identity.user.pk,

@@ -174,12 +174,12 @@ class Turn:
 
     async def _options(self, assistant: Assistant) -> dict[str, Any]:
         claim, request = self.claim, self.claim.request
+        given = self._given(assistant)
         capabilities: list[AbstractCapability[Any]] = [
-            SendAttachments(request.thread_id, assistant),
+            SendAttachments(request.thread_id, assistant, given.messages),
             self.supervision,
             Pacing(self._take_words),
         ]
-        given = self._given(assistant)
         if given.messages and not history.system_prompt(given.messages):
             # An agent adds its system prompt only to an empty history.
             capabilities.append(ReinjectSystemPrompt())

@@ -112,6 +112,8 @@ class AttachmentRecord(Row):
     name: Text = column(255)
     media_type: Text = column(100)
     size: BigCount
+    #: Of a text that is not in UTF-8, since a second guess might differ.
+    encoding: Text = Field("", max_length=20, exclude_if=lambda name: not name)
     created_at: Moment
     #: ``None`` if the file was already missing from its storage.
     data: bytes | None

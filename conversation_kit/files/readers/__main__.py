@@ -21,7 +21,7 @@ ZIP = b"PK\x03\x04"
 COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 
 
-def read(data: bytes, language: str) -> Converted:
+def read(data: bytes, codecs: list[str]) -> Converted:
     # Each library takes longer to import than most files take to read.
     media_type = type_by_signature(data)
     if media_type == PDF:
@@ -40,7 +40,7 @@ def read(data: bytes, language: str) -> Converted:
         raise Unreadable("locked" if "EncryptedPackage".encode("utf-16-le") in data else "outdated")
     from .texts import read_text
 
-    return read_text(data, language)
+    return read_text(data, codecs)
 
 
 def limit_this_process() -> None:
@@ -59,9 +59,9 @@ def limit_this_process() -> None:
             resource.setrlimit(kind, (limit, resource.getrlimit(kind)[1]))
 
 
-def answer(data: bytes, language: str) -> tuple[dict[str, object], bytes]:
+def answer(data: bytes, codecs: list[str]) -> tuple[dict[str, object], bytes]:
     try:
-        converted = read(data, language)
+        converted = read(data, codecs)
         if len(converted.data) > MAX_UNPACKED_BYTES:
             raise Unreadable("unpacked_size")
     except Unreadable as error:
@@ -77,12 +77,12 @@ def answer(data: bytes, language: str) -> tuple[dict[str, object], bytes]:
     return {**fields, "preview_size": len(converted.preview)}, body
 
 
-def main(language: str) -> None:
+def main(codecs: list[str]) -> None:
     limit_this_process()
     with redirect_stdout(sys.stderr):
-        header, body = answer(sys.stdin.buffer.read(), language)
+        header, body = answer(sys.stdin.buffer.read(), codecs)
     sys.stdout.buffer.writelines([json.dumps(header).encode(), b"\n", body])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1:])

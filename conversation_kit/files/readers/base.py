@@ -7,6 +7,8 @@ MIB = 1024 * 1024
 
 MAX_MEGAPIXELS = 50
 MAX_UNPACKED_BYTES = 100 * MIB
+#: Of a Word document's XML, which is far slower to read than a workbook's.
+MAX_DOCUMENT_BYTES = 10 * MIB
 MAX_CELLS = 1_000_000
 MAX_MEMORY_BYTES = 1024 * MIB
 MAX_CPU_SECONDS = 30

@@ -3,7 +3,7 @@
 from io import BytesIO
 from zipfile import ZipFile
 
-from .base import DOCX, MAX_UNPACKED_BYTES, XLSX, Converted, Unreadable
+from .base import DOCX, MAX_DOCUMENT_BYTES, MAX_UNPACKED_BYTES, XLSX, Converted, Unreadable
 
 
 def read_office_file(data: bytes) -> Converted:
@@ -17,6 +17,8 @@ def read_office_file(data: bytes) -> Converted:
 
             return Converted.from_text(workbook_text(data, archive), XLSX)
         if any(name.startswith("word/document") for name in parts):
+            if sum(archive.getinfo(name).file_size for name in parts) > MAX_DOCUMENT_BYTES:
+                raise Unreadable("document_size")
             from .documents import document_text
 
             return Converted.from_text(document_text(data), DOCX)

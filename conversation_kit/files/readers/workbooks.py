@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, time, timedelta
 from io import BytesIO, StringIO
+from itertools import islice
 from typing import Any
 from zipfile import ZipFile
 
@@ -12,8 +13,7 @@ from openpyxl import load_workbook
 
 from .base import MAX_CELLS, Unreadable
 
-#: Only a cell with something in it has an end tag.
-CELL_END = re.compile(rb"</(?:\w+:)?c>")
+CELL = re.compile(rb"<(?:\w+:)?c[ >/]")
 #: Excel stores each formula's result. Programs that write workbooks often do not.
 NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
 #: In a number format: ``[$€-407]`` or a bare sign, but not the locale ``[$-409]``.
@@ -25,7 +25,7 @@ def workbook_text(data: bytes, archive: ZipFile) -> str:
     for name in archive.namelist():
         if name.startswith("xl/worksheets/"):
             xml = archive.read(name)
-            cells += len(CELL_END.findall(xml))
+            cells += sum(1 for _ in islice(CELL.finditer(xml), MAX_CELLS + 1))
             lacks_results |= bool(NO_RESULT.search(xml))
     if cells > MAX_CELLS:
         raise Unreadable("cells")
@@ -34,13 +34,19 @@ def workbook_text(data: bytes, archive: ZipFile) -> str:
     formulas = _sheets(data, results=False) if lacks_results else None
     text = StringIO()
     writer = csv.writer(text, lineterminator="\n")
+    spanned = 0
     for number, sheet in enumerate(results):
         hidden = "" if sheet.sheet_state == "visible" else " (hidden)"
         text.write(f"# Sheet: {sheet.title}{hidden}\n")
         rows = _rows(sheet)
         if formulas:
             rows = map(_filled_in, rows, _rows(formulas[number]))
-        writer.writerows(filter(None, map(_trimmed, rows)))
+        for row in rows:
+            # The gaps between cells are not in the XML, but take as long to write.
+            if (spanned := spanned + len(row)) > MAX_CELLS:
+                raise Unreadable("cells")
+            if any(row):
+                writer.writerow(_trimmed(row))
         text.write("\n")
     return text.getvalue().removesuffix("\n")
 
@@ -62,7 +68,7 @@ def _filled_in(results: list[str], formulas: list[str]) -> list[str]:
 
 
 def _trimmed(row: list[str]) -> list[str]:
-    while row and not row[-1]:
+    while not row[-1]:
         row.pop()
     return row
 

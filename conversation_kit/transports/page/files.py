@@ -13,6 +13,7 @@ from conversation_kit.access import policy
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import Refused
 from conversation_kit.files import conversions, inline, types, uploads
+from conversation_kit.files.readers import codecs
 from conversation_kit.files.readers.base import TEXT, type_by_signature
 from conversation_kit.files.uploads import too_large_message as too_large_message
 from conversation_kit.identity import Identity
@@ -24,7 +25,8 @@ from .threads import readable_entry
 @route("POST")
 def upload(request: HttpRequest, identity: Identity) -> HttpResponse:
     # The browser's language, even on a site that is not translated.
-    attachment = uploads.store(_sent_file(request), identity, get_language_from_request(request))
+    likely = codecs.for_language(get_language_from_request(request))
+    attachment = uploads.store(_sent_file(request), identity, likely)
     url = reverse("conversation_kit:attachment", args=[attachment.pk])
     about = {
         "id": attachment.pk,

@@ -66,12 +66,13 @@ def answer(data: bytes, codecs: list[str]) -> tuple[dict[str, object], bytes]:
             raise Unreadable("unpacked_size")
     except Unreadable as error:
         return {"cause": str(error)}, b""
-    except MemoryError:
+    except (MemoryError, SystemError):  # C code that runs out of memory may not say so.
         return {"cause": "complexity"}, b""
     except ImportError:  # The site's fault, and not the file's.
         raise
-    except Exception:  # Parsers raise every kind of error on a broken file.
-        return {"cause": "damaged"}, b""
+    except Exception as error:  # Parsers raise every kind of error on a broken file.
+        # Expat reports its own lack of memory as an error in the XML.
+        return {"cause": "complexity" if str(error).startswith("out of memory") else "damaged"}, b""
     fields = asdict(converted)
     body = fields.pop("preview") + fields.pop("data")
     return {**fields, "preview_size": len(converted.preview)}, body

@@ -53,8 +53,9 @@ def test_the_readme_lists_every_page():
 
 def test_every_setting_and_check_is_documented():
     source = (ROOT / "conversation_kit" / "checks.py").read_text()
-    numbered = re.findall(r"_(e|w)\w+\((\d+),", source) + re.findall(r"(w)are: \((\d+),", source)
-    names = {f"{level.upper()}{int(number):03}" for level, number in numbered}
+    numbered = re.findall(r"_(e|w|a)\w+\((\d+),", source) + re.findall(r"(w)are: \((\d+),", source)
+    levels = {"e": "E", "w": "W", "a": "I"}
+    names = {f"{levels[level]}{int(number):03}" for level, number in numbered}
     names |= {name.removeprefix(PREFIX) for name in checks.SETTINGS}
 
     assert set(re.findall(r"^\| `(\w+)`", text("settings.md"), re.MULTILINE)) == names

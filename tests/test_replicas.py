@@ -59,7 +59,7 @@ def test_a_check_names_tables_that_are_apart_from_the_users(settings, monkeypatc
     )
     settings.DATABASE_ROUTERS = ["tests.support.routers.Apart"]
 
-    [problem] = run_checks(tags=["conversation_kit"])
+    [problem] = [found for found in run_checks(tags=["conversation_kit"]) if found.is_serious()]
 
     assert problem.id == "conversation_kit.E010"
     assert "'chat'" in problem.msg

@@ -27,6 +27,7 @@ def main():
     parser.add_argument("--clients", type=positive, default=12, help="each has two tabs")
     parser.add_argument("--layer", choices=LAYERS, default="pubsub")
     parser.add_argument("--store", choices=STORES, default="column")
+    parser.add_argument("--lag", type=int, default=2, help="the replica's, in seconds; 0 for none")
     parser.add_argument(
         "--without", choices=SAFEGUARDS, nargs="+", default=[], help="safeguards to take out"
     )
@@ -35,7 +36,7 @@ def main():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped too.
     directory, began = Path(tempfile.mkdtemp(prefix="faults-")), time.monotonic()
     print(f"Logs are in {directory}, and are kept if anything goes wrong.", flush=True)
-    site = {name: getattr(options, name) for name in ["layer", "store", "without"]}
+    site = {name: getattr(options, name) for name in ["layer", "store", "lag", "without"]}
     load = {name: getattr(options, name) for name in ["seed", "runs", "faults", "clients"]}
     with Cluster(directory, **site) as cluster:
         report = asyncio.run(Storm(cluster, **load).run())

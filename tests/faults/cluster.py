@@ -12,7 +12,7 @@ from django.conf import settings as django_settings
 from tests.support.servers import DAPHNE, Server
 from tests.support.sockets import RemoteSocket
 
-from .services import Postgres, Redis
+from .services import Postgres, Redis, Replica
 
 LEASE_SECONDS = 3
 LAYERS = {
@@ -34,12 +34,15 @@ class Unreachable(Exception):
 
 
 class Cluster:
-    """A context manager that starts the servers, their PostgreSQL and their Redis."""
+    """A context manager that starts the servers, their PostgreSQL and their Redis.
+
+    With a ``lag``, a router sends reads of the kit's tables to a replica that many seconds behind.
+    """
 
     redis = None
 
-    def __init__(self, directory, *, layer, store="column", without=(), **settings):
-        self.directory, self.layer = directory, layer
+    def __init__(self, directory, *, layer, store="column", lag=0, without=(), **settings):
+        self.directory, self.layer, self.lag = directory, layer, lag
         self.settings = {
             "DEBUG": False,
             "ROOT_URLCONF": "tests.faults.site.urls",
@@ -68,6 +71,8 @@ class Cluster:
             ]
             if self.a.spawn(["-m", "django", "migrate", "-v", "0"]).wait():
                 raise RuntimeError(self.a.log.read_text())
+            if self.lag:
+                self._add_replica(stack)
             for server in self.servers:
                 stack.callback(lambda s=server: hasattr(s, "process") and s.kill())
             with ThreadPoolExecutor() as pool:
@@ -77,6 +82,13 @@ class Cluster:
 
     def __exit__(self, *error):
         self._stack.close()
+
+    def _add_replica(self, stack):
+        replica = Replica(self.directory / "replica.log", self.postgres, self.lag)
+        stack.enter_context(closing(replica)).start()
+        for server in self.servers:
+            server.settings["DATABASES"]["replica"] = replica.settings
+            server.settings["DATABASE_ROUTERS"] = ["tests.support.routers.Replicated"]
 
     async def call(self, path, server=None):
         """Call one of the views in ``site.urls``, by default on any server that answers."""

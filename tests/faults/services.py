@@ -48,6 +48,9 @@ class Service:
 
 
 class Postgres(Service):
+    #: The log that is kept lets a replica catch up after a restart.
+    options = ("unix_socket_directories=", "wal_keep_size=256MB")
+
     def __init__(self, log):
         self.initdb = find_program("initdb", folders=POSTGRES_FOLDERS).resolve()
         super().__init__(log)
@@ -66,12 +69,11 @@ class Postgres(Service):
         }
 
     def start(self):
-        if not (self.directory / "data").exists():
-            options = ["-Ddata", "-Ufaults", "-Atrust", "-EUTF8", "--no-locale", "--no-sync"]
-            if self.spawn(self.initdb, *options).wait():
-                raise RuntimeError(f"initdb failed:\n{self.log.read_text()}")
+        if not (self.directory / "data").exists() and self._create().wait():
+            raise RuntimeError(f"Could not make a database:\n{self.log.read_text()}")
         # Without fsync, commits still survive anything short of the machine's own crash.
-        options = f"-D data -h 127.0.0.1 -p {self.port} -F -c unix_socket_directories=".split()
+        options = f"-D data -h 127.0.0.1 -p {self.port} -F".split()
+        options += [f"--{option}" for option in self.options]
         self.process = self.spawn(self.initdb.with_name("postgres"), *options)
         while not self._answers():
             wait_for_port(self.port, self.process)
@@ -81,12 +83,29 @@ class Postgres(Service):
         self.process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
         self.process.wait()
 
+    def _create(self):
+        options = ["-Ddata", "-Ufaults", "-Atrust", "-EUTF8", "--no-locale", "--no-sync"]
+        return self.spawn(self.initdb, *options)
+
     def _answers(self):
         try:
             psycopg.connect(f"postgres://faults@127.0.0.1:{self.port}/postgres").close()
         except psycopg.OperationalError:
             return False
         return True
+
+
+class Replica(Postgres):
+    """A standby that shows each of its primary's commits some seconds late."""
+
+    def __init__(self, log, primary, seconds):
+        super().__init__(log)
+        self.primary = primary
+        self.options = (*self.options, f"recovery_min_apply_delay={seconds}s")
+
+    def _create(self):
+        options = f"-D data -h 127.0.0.1 -p {self.primary.port} -U faults -R -c fast --no-sync"
+        return self.spawn(self.initdb.with_name("pg_basebackup"), *options.split())
 
 
 class Redis(Service):

@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.services, pytest.mark.timeout(600)]
 
 @pytest.mark.parametrize(("layer", "store"), [("pubsub", "column"), ("lossy-core", "files")])
 async def test_nothing_is_lost(tmp_path, layer, store):
-    with Cluster(tmp_path, layer=layer, store=store) as cluster:
+    with Cluster(tmp_path, layer=layer, store=store, lag=2) as cluster:
         report = await Storm(cluster, seed=1, runs=150, faults=len(FAULTS)).run()
 
     assert report.problems == []

@@ -17,9 +17,12 @@ DAPHNE = "-m daphne -v 0 -b 127.0.0.1 -p {port} conversation_kit.asgi:applicatio
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that a server can bind, and that the system gives nobody else for a minute."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()  # The side that closes first is left in TIME_WAIT.
+    return address[1]
 
 
 def wait_for_port(port, process, seconds=60):

@@ -2,8 +2,10 @@
 
 from unittest.mock import patch
 
+from django.db.models import QuerySet
 from django.db.models.signals import post_save
 
+from conversation_kit.db.managers import PrimaryQuerySet
 from conversation_kit.models import Run, Tombstone
 from conversation_kit.runs import approvals, audience, settle
 from conversation_kit.runs.log import RunLog
@@ -60,7 +62,12 @@ def positions():
     patch.object(audience, "RunLog", Trusting).start()
 
 
+def primary():
+    """The kit's tables are read wherever the site's router says."""
+    patch.object(PrimaryQuerySet, "db", QuerySet.db).start()
+
+
 SAFEGUARDS = {
     take_out.__name__: take_out
-    for take_out in [journal, fencing, recovery, run_ids, decisions, tombstones, positions]
+    for take_out in [journal, fencing, recovery, run_ids, decisions, tombstones, positions, primary]
 }

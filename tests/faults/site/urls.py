@@ -17,16 +17,18 @@ def sign_in(request, name):
 
 
 def stored(request, thread_id):
-    runs = Run.objects.filter(thread=thread_id).order_by("pk")
-    archived = ArchivedTurn.objects.filter(thread=thread_id).order_by("pk")
+    runs, archived, approvals = (
+        model.objects.using("default").filter(thread=thread_id).order_by("pk")
+        for model in [Run, ArchivedTurn, Approval]
+    )
     tool_runs = ToolRun.objects.filter(label__startswith=f"{thread_id}/")
     return JsonResponse(
         {
-            "exists": Thread.objects.filter(pk=thread_id).exists(),
+            "exists": Thread.objects.using("default").filter(pk=thread_id).exists(),
             "runs": list(runs.values("key", "client_id", "status", "live", "checkpoint")),
             "conversation": async_to_sync(get_store().load)(thread_id),
             "archived": list(archived.values_list("messages", flat=True)),
-            "approvals": list(Approval.objects.filter(thread=thread_id).values()),
+            "approvals": list(approvals.values()),
             "tool_runs": list(tool_runs.values_list("label", flat=True)),
         }
     )

@@ -23,6 +23,7 @@ from .models import Attachment, Thread
 __all__ = ["Identity"]
 
 GUEST_SESSION_KEY = "conversation_kit_guest"
+VISITOR_SESSION_KEY = "conversation_kit_visitor"
 
 #: The site's user model, or ``AnonymousUser``. Hosts narrow it in their own hooks.
 User = Any
@@ -83,6 +84,16 @@ def welcome_guest(request: HttpRequest) -> None:
     """Give a visitor's session a guest name, if the site has guests."""
     if conf.ALLOW_GUESTS and not request.user.is_authenticated:
         request.session.setdefault(GUEST_SESSION_KEY, secrets.token_hex(16))
+
+
+def visitor_name(request: HttpRequest, identity: Identity | None) -> str:
+    """Name a session that is not signed in, so that the page knows it again once it is.
+
+    Django keeps a session's data through a login, and drops it at a logout or a change of user.
+    """
+    if identity is None or identity.guest:
+        request.session.setdefault(VISITOR_SESSION_KEY, secrets.token_hex(16))
+    return str(request.session.get(VISITOR_SESSION_KEY, ""))
 
 
 def adopt_guest_threads(request: HttpRequest | None, user: User, **kwargs: object) -> None:

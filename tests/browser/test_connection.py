@@ -139,11 +139,16 @@ async def test_a_deleted_thread_gives_way_to_a_new_one(chat):
     assert (await Thread.objects.aget()).pk != "t"
 
 
-async def test_an_unsent_first_prompt_comes_along_to_a_new_chat(visit, site):
+async def test_an_unsent_first_prompt_stays_with_its_thread_and_is_sent_later(visit, site):
     chat = await visit("/chat/")
     site.kill()
     await chat.send("Never arrived")
 
     await chat.button("New chat").click()
 
-    await expect(chat.field).to_have_value("Never arrived")
+    await expect(chat.field).to_have_value("")
+    await expect(chat.page.locator(".period")).to_have_text("Not sent")
+    await sync_to_async(site.start)()
+    await expect(chat.page.locator(".period")).to_have_text("Today", timeout=30_000)
+    await chat.threads.click()
+    await expect(chat.answers).to_have_text("You said: Never arrived")

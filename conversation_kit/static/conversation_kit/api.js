@@ -3,17 +3,11 @@
 import { Refused } from "./socket.js";
 
 export class Api {
-  #csrf = {};
+  #session;
 
-  constructor(base) {
+  constructor(base, session) {
     this.base = base;
-  }
-
-  /** Returns a name for the visitor, which is empty for a guest. */
-  async signIn() {
-    const { owner, csrfHeader, csrfToken } = await this.#request("GET", `${this.base}session/`);
-    this.#csrf = { [csrfHeader]: csrfToken };
-    return owner;
+    this.#session = session;
   }
 
   threads(query) {
@@ -24,8 +18,10 @@ export class Api {
     return this.#change("PATCH", this.threadUrl(threadId), { title });
   }
 
-  remove(threadId) {
-    return this.#change("DELETE", this.threadUrl(threadId));
+  async remove(threadId) {
+    await this.#change("DELETE", this.threadUrl(threadId)).catch((error) => {
+      if (error.code !== "not_found") throw error;
+    });
   }
 
   messages(threadId, before) {
@@ -44,19 +40,17 @@ export class Api {
 
   // Not fetch(), which does not report an upload's progress.
   async upload(file, { onProgress, signal }) {
-    await this.signIn();
+    const headers = { ...(await this.#csrfHeaders()), "Content-Type": "application/octet-stream" };
     signal.throwIfAborted();
     const request = new XMLHttpRequest();
-    request.open("POST", `${this.base}attachments/`);
+    request.open("POST", `${this.base}attachments/?${new URLSearchParams({ name: file.name })}`);
     request.responseType = "json";
-    for (const header of Object.entries(this.#csrf)) request.setRequestHeader(...header);
+    for (const header of Object.entries(headers)) request.setRequestHeader(...header);
     request.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
     signal.addEventListener("abort", () => request.abort());
-    const form = new FormData();
-    form.append("file", file);
     await new Promise((resolve) => {
       request.onloadend = resolve;
-      request.send(form);
+      request.send(file); // Not a form, which Daphne parses on its event loop.
     });
     if (request.status !== 201) throw refusal(request.status, request.response);
     return request.response;
@@ -73,15 +67,21 @@ export class Api {
   }
 
   async #change(method, url, data) {
-    await this.signIn(); // A login in another tab changes the CSRF token.
-    return this.#request(method, url, data);
+    const headers = { ...(await this.#csrfHeaders()), "Content-Type": "application/json" };
+    return this.#request(method, url, { headers, body: data ? JSON.stringify(data) : null });
   }
 
-  async #request(method, url, data) {
-    const headers = { ...this.#csrf, "Content-Type": "application/json" };
-    const body = data ? JSON.stringify(data) : null;
-    const response = await fetch(url, { method, headers, body }).catch(() => Response.error());
+  // Asked for each time, since a sign-in elsewhere changes the token.
+  async #csrfHeaders() {
+    await this.#session.check();
+    if (!this.#session.canChat) throw new Refused("signed-out");
+    return this.#session.csrfHeaders;
+  }
+
+  async #request(method, url, options) {
+    const response = await fetch(url, { method, ...options }).catch(() => Response.error());
     const content = await response.json().catch(() => null);
+    if (response.status === 401) await this.#session.check();
     if (!response.ok) throw refusal(response.status, content);
     return content;
   }

@@ -1,161 +1,166 @@
-// The <conversation-chat> element: it builds the parts, and knows which thread is open.
+// The <conversation-chat> element: it builds the parts, joins them, and is the host page's API.
 
 import { Api } from "./api.js";
+import { Bookmark } from "./bookmark.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
-import { Frame } from "./frame.js";
-import { Memory } from "./memory.js";
 import { addMessageActions } from "./message-actions.js";
-import { Scroller } from "./scroller.js";
+import { Notices } from "./notices.js";
+import { Panel } from "./panel.js";
+import { Session } from "./session.js";
 import { Sidebar } from "./sidebar.js";
 import { Refused } from "./socket.js";
-import { View, whenSeen } from "./view.js";
-
-const THREAD_ID = /^[\w-]{1,128}$/;
-const RETRY_MS = 3000;
+import { PersonalStorage } from "./storage.js";
+import { Threads } from "./threads.js";
+import { View } from "./view.js";
 
 class ConversationChat extends HTMLElement {
-  #chat;
-  #frame;
+  #built;
+  #session;
+  #threads;
+  #bookmark;
+  #panel;
+  #view;
   #sidebar;
-  #conversation;
-  #started = false;
-  #names;
+  /** Set from when the chat is first in view until it is taken off the page. */
+  #running = null;
+
+  /** The id of the current thread, or null until the chat has been opened. */
+  get threadId() {
+    return this.#threads?.current?.id ?? null;
+  }
+
+  async open() {
+    await this.#built;
+    this.#panel.open();
+  }
+
+  async close() {
+    await this.#built;
+    this.#panel.close();
+  }
+
+  async newChat() {
+    await this.open();
+    await this.#session.entered();
+    this.#go(null);
+  }
+
+  /** Resolves to the run's id once the server has the prompt. The visitor's draft stays. */
+  async send(prompt) {
+    if (typeof prompt !== "string") throw new TypeError("send() takes the prompt as a string.");
+    await this.open();
+    await this.#session.entered();
+    return this.#threads.current.ask({ prompt, files: [] });
+  }
 
   async connectedCallback() {
-    if (this.shadowRoot) {
-      if (this.#conversation) this.#open(this.#remembered);
-      return;
-    }
+    this.#built ??= this.#build();
+    await this.#built;
+    if (!this.isConnected) return;
+    if (this.#panel.isOpen) this.#start();
+    // Even a closed chat has to notice that what is stored is somebody else's.
+    else if (!PersonalStorage.isEmpty) this.#session.follow();
+  }
+
+  disconnectedCallback() {
+    this.#running?.abort();
+    this.#running = null;
+    this.#threads?.close();
+  }
+
+  get #mode() {
+    return this.getAttribute("mode");
+  }
+
+  // The corner and the full page go by one name, so a visitor takes their thread between them.
+  get #storageName() {
+    const nameOf = (chat) =>
+      `${chat.dataset.agent || "default"}:${chat.matches('[mode="inline"]') ? "inline" : "site"}`;
+    const alike = [...document.querySelectorAll(this.localName)].filter(
+      (chat) => nameOf(chat) === nameOf(this),
+    );
+    return `${nameOf(this)}:${alike.indexOf(this)}`;
+  }
+
+  async #build() {
+    const name = this.#storageName;
     const root = this.attachShadow({ mode: "open" });
     root.append(document.importNode(this.querySelector("template").content, true));
     await Promise.all([...root.querySelectorAll('link[rel="stylesheet"]')].map(loaded));
     this.toggleAttribute("ready", true);
-    const view = new View(root);
-    const api = new Api(this.dataset.url);
-    const limits = { files: +this.dataset.maxFiles, bytes: +this.dataset.maxFileBytes };
-    this.#chat = {
-      view,
-      api,
-      agent: this.dataset.agent,
-      composer: new Composer(view, api, limits),
-      scroller: new Scroller(view),
-      linkTo: (id) => `${api.base}?${this.#query({ thread: id })}`,
-      socketUrl: (id) =>
-        `${this.dataset.socketUrl}${id}/?${this.#query({ html: 1, language: this.lang })}`,
-    };
-    this.#names = { heading: view.find("#title").textContent, document: document.title };
-    this.#frame = new Frame(view, () => this.#show());
-  }
 
-  disconnectedCallback() {
-    this.#conversation?.close();
-  }
+    const { url, agent, thread: given, maxFiles, maxFileBytes } = this.dataset;
+    const query = (values) => new URLSearchParams(agent ? { ...values, agent } : values);
+    const socketUrl = (id) =>
+      `${this.dataset.socketUrl}${id}/?${query({ html: 1, language: this.lang })}`;
+    const isPage = this.#mode === "page";
+    const session = Session.at(`${url}session/`);
+    const threads = new Threads({ session, name, socketUrl });
+    const view = new View(root, () => threads.current);
+    const chat = { view, session, threads, api: new Api(url, session) };
 
-  get #isPage() {
-    return this.getAttribute("mode") === "page";
-  }
-
-  #query(parameters) {
-    const { agent } = this.dataset;
-    return new URLSearchParams(agent ? { ...parameters, agent } : parameters);
-  }
-
-  #show() {
-    if (this.getAttribute("mode") !== "inline") this.#chat.composer.focus();
-    if (!this.#started) this.#start();
-    this.#started = true;
-  }
-
-  async #start() {
-    const { view, api } = this.#chat;
-    try {
-      this.#chat.memory = new Memory(await api.signIn());
-    } catch (error) {
-      view.complain(error);
-      if (error.code !== "signed-out") setTimeout(() => this.#start(), RETRY_MS);
-      return;
-    }
-    this.#sidebar = new Sidebar(this.#chat);
-    this.#sidebar.addEventListener("open", ({ detail }) => this.#go(detail.id));
-    this.#sidebar.addEventListener("deleted", ({ detail }) => this.#deleted(detail.id));
-    this.#sidebar.addEventListener("title", ({ detail }) => {
-      if (detail.id === this.#conversation.id) this.#name(detail.title);
+    this.#session = session;
+    this.#threads = threads;
+    this.#bookmark = new Bookmark({ session, name, isPage, given });
+    this.#panel = new Panel(view, name, () => this.#start());
+    this.#view = view;
+    const composer = new Composer(chat, { files: +maxFiles, bytes: +maxFileBytes });
+    const conversation = new Conversation(chat, { isPage });
+    this.#sidebar = new Sidebar(chat, {
+      agent: agent || (isPage ? "" : "default"),
+      linkTo: (id) => `${url}?${query({ thread: id })}`,
+      choose: ({ id, match }) => {
+        this.#go(id);
+        if (match) view.attempt(() => conversation.showMatch(match));
+      },
     });
+    new Notices(chat);
+    addMessageActions(chat, composer);
     view.on({ new: () => this.#go(null) });
-    addMessageActions(this.#chat, () => this.#conversation.id);
-    whenSeen(view.find(".older"), () => view.attempt(() => this.#conversation.loadOlder()));
-    if (this.#isPage) window.addEventListener("popstate", () => this.#open(this.#remembered));
-    this.#carryingDraft(() => this.#open(this.#remembered));
-    await view.attempt(() => this.#sidebar.load());
+    threads.addEventListener("change", () => this.#bookmark.save(threads.current));
   }
 
-  // The full page keeps its thread in the URL. A widget leaves its host's URL alone.
-  get #remembered() {
-    const id = this.#isPage
-      ? new URLSearchParams(location.search).get("thread")
-      : this.#chat.memory.get(`thread:${this.dataset.agent}`);
-    return id && THREAD_ID.test(id) ? id : null;
+  #start() {
+    if (this.#running) return;
+    this.#running = new AbortController();
+    const { signal } = this.#running;
+    const listeners = {
+      enter: () => this.#enter(),
+      leave: () => this.#clear(),
+      "sign-out": () => {
+        for (const thread of this.#threads.all) thread.takeBack(new Refused("signed-out"));
+      },
+    };
+    for (const entry of Object.entries(listeners))
+      this.#session.addEventListener(...entry, { signal });
+    if (this.#mode === "page") {
+      addEventListener("popstate", () => this.#threads.open(this.#bookmark.read()), { signal });
+      this.#view.focusComposer();
+    }
+    if (this.#session.storage) this.#enter();
+    else this.#clear();
+    this.#session.follow();
   }
 
-  #remember(id, how = "replaceState") {
-    if (!this.#isPage) return this.#chat.memory.set(`thread:${this.dataset.agent}`, id);
-    const url = new URL(location);
-    if (id) url.searchParams.set("thread", id);
-    else url.searchParams.delete("thread");
-    if (url.href !== location.href) history[how](null, "", url);
+  #enter() {
+    this.#threads.resume(this.#bookmark.read());
+    this.#sidebar.refresh();
+  }
+
+  #clear() {
+    this.#threads.close();
+    this.#sidebar.clear();
+    this.#view.clear();
+    this.#threads.open(this.#bookmark.read());
   }
 
   #go(id) {
-    this.#remember(id, "pushState");
-    this.#open(id);
-    this.#frame.uncover();
-    this.#chat.composer.focus();
-  }
-
-  #open(id) {
-    const { view } = this.#chat;
-    this.#conversation?.close();
-    view.complain(null);
-    const conversation = new Conversation(this.#chat, id);
-    conversation.addEventListener("used", () => this.#remember(conversation.id));
-    conversation.addEventListener("title", ({ detail }) => this.#name(detail));
-    conversation.addEventListener("started", () => this.#sidebar.touch().catch(() => {}));
-    conversation.addEventListener("gone", () => this.#lost(conversation));
-    this.#conversation = conversation;
-    this.#sidebar.current = conversation.id;
-    this.#name("");
-  }
-
-  #deleted(id) {
-    if (id === this.#conversation.id) {
-      this.#remember(null);
-      this.#open(null);
-    }
-    this.#chat.view.complain(null); // Its socket may have been closed first.
-    this.#chat.memory.set(`draft:${id}`, null);
-    this.#chat.memory.set(`sent:${id}`, null);
-  }
-
-  #lost(conversation) {
-    if (conversation !== this.#conversation) return;
-    this.#carryingDraft(() => this.#deleted(conversation.id));
-    this.#chat.view.complain(new Refused("gone"));
-    this.#sidebar.load().catch(() => {});
-  }
-
-  #carryingDraft(changeThread) {
-    const { composer } = this.#chat;
-    const { draft } = composer;
-    changeThread();
-    for (const { prompt, files } of draft.aside ? [draft, draft.aside] : [draft]) {
-      if (prompt.trim() || files.length) composer.restore({ prompt, files });
-    }
-  }
-
-  #name(title) {
-    this.#chat.view.find("#title").textContent = title || this.#names.heading;
-    if (this.#isPage) document.title = title || this.#names.document;
+    const { current } = this.#threads;
+    if (id ? id !== current.id : !current.isUnused) this.#bookmark.startEntry();
+    this.#threads.open(id);
+    this.#panel.uncover();
+    this.#view.focusComposer();
   }
 }
 

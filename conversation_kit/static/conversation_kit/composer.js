@@ -1,115 +1,97 @@
-// The box to write in. Its draft is { prompt, files, replace, aside, runId }.
+// The box to write in. It shows and edits the current thread's draft.
 
+import { BLANK_DRAFT, isBlank } from "./draft.js";
 import { Refused } from "./socket.js";
 import { Uploads } from "./uploads.js";
+import { isTouchScreen } from "./view.js";
 
 // Safari ends a composition before it reports the key, and then only this code gives it away.
 const COMPOSING_KEY = 229;
+// Stop takes the place of Send, and must not catch the second half of a double tap.
+const DOUBLE_TAP_MS = 500;
 
 export class Composer {
   #view;
+  #threads;
   #field;
-  #uploads;
-  /** The rest of the draft: what it edits, what it pushed aside, and the id it was sent under. */
-  #rest = {};
-  #busy = false;
-  onchange = () => {};
-  /** Set once a thread is open. Until then the draft stays where it is. */
-  onsend = null;
+  #send;
+  #stop;
 
-  constructor(view, api, limits) {
+  constructor(chat, limits) {
+    const { view, threads } = chat;
     this.#view = view;
+    this.#threads = threads;
     this.#field = view.find(".composer textarea");
-    this.#uploads = new Uploads(view, api, limits, () => this.#edited());
-    this.#field.addEventListener("input", () => this.#edited());
+    this.#send = view.find(".send");
+    this.#stop = view.find(".stop");
+    new Uploads(chat, limits);
+    threads.addEventListener("change", () => this.#draw());
+    this.#field.addEventListener("input", () => this.#typed());
     this.#field.addEventListener("keydown", (event) => this.#pressed(event));
     this.#field.form.addEventListener("submit", (event) => {
       event.preventDefault();
       view.attempt(() => this.#submit());
     });
-    view.on({ "cancel-edit": () => this.#cancelEdit() });
-  }
-
-  get draft() {
-    return { ...this.#rest, prompt: this.#field.value, files: this.#uploads.attachments };
-  }
-
-  set draft(draft) {
-    const { prompt = "", files = [], ...rest } = draft ?? {};
-    this.#field.value = prompt;
-    this.#uploads.attachments = files;
-    this.#rest = rest;
-    this.#view.find(".editing").hidden = !rest.replace;
-    this.#changed();
-  }
-
-  get blank() {
-    return !this.#field.value.trim() && !this.#uploads.attachments.length;
-  }
-
-  set busy(busy) {
-    const [send, stop] = [".send", ".stop"].map((name) => this.#view.find(name));
-    if (this.#view.root.activeElement === (busy ? send : stop)) this.focus();
-    [this.#busy, send.hidden, stop.hidden] = [busy, busy, !busy];
-  }
-
-  focus() {
-    this.#field.focus({ preventScroll: true });
+    view.on({
+      "cancel-edit": () => this.#cancelEdit(),
+      stop: () => this.#stop.ariaDisabled === "true" || threads.current.stop(),
+    });
   }
 
   edit({ id, text }) {
-    const aside = this.#rest.replace ? this.#rest.aside : this.draft;
-    this.draft = { prompt: text, replace: id, aside };
-    this.focus();
-  }
-
-  /** Give back a draft that was refused, together with whatever was written since. */
-  restore(draft) {
-    const now = this.draft;
-    if (this.blank) this.draft = draft;
-    else if (draft.replace) this.draft = { ...draft, aside: now };
-    else {
-      const prompt = `${draft.prompt}\n\n${now.prompt}`.trim();
-      this.draft = { prompt, files: [...draft.files, ...now.files] };
-    }
+    const { draft } = this.#threads.current;
+    const aside = draft.replace ? draft.aside : draft;
+    this.#threads.current.update({ draft: { prompt: text, files: [], replace: id, aside } });
+    this.#field.focus();
   }
 
   #cancelEdit() {
-    this.draft = this.#rest.aside;
-    this.focus();
+    const thread = this.#threads.current;
+    thread.update({ draft: thread.draft.aside ?? BLANK_DRAFT });
+    this.#field.focus();
+  }
+
+  #typed() {
+    const thread = this.#threads.current;
+    thread.update({ draft: { ...thread.draft, prompt: this.#field.value, runId: undefined } });
   }
 
   #pressed(event) {
     if (event.isComposing || event.keyCode === COMPOSING_KEY) return;
-    if (event.key === "Escape" && this.#rest.replace) {
+    if (event.key === "Escape" && this.#threads.current.draft.replace) {
       event.stopPropagation();
       this.#cancelEdit();
     }
     // A phone's keyboard has no Shift+Enter, so there Enter makes a new line.
-    if (event.key === "Enter" && !event.shiftKey && !matchMedia("(pointer: coarse)").matches) {
+    if (event.key === "Enter" && !event.shiftKey && !isTouchScreen()) {
       event.preventDefault();
       this.#field.form.requestSubmit();
     }
   }
 
   #submit() {
-    if (this.#uploads.busy) throw new Refused("still-uploading");
-    if (this.#busy) this.#view.announce(this.#view.word("answering"));
-    if (this.#busy || this.blank || !this.onsend) return;
-    const { aside, ...draft } = this.draft;
-    this.draft = aside;
-    return this.onsend(draft);
+    const thread = this.#threads.current;
+    const { draft } = thread;
+    if (draft.files.some((file) => !file.id)) throw new Refused("still-uploading");
+    if (thread.activity !== "idle") return this.#view.announce(this.#view.word("answering"));
+    if (isBlank(draft)) return;
+    this.#stop.ariaDisabled = true;
+    setTimeout(() => this.#stop.removeAttribute("aria-disabled"), DOUBLE_TAP_MS);
+    thread.update({ draft: draft.aside ?? BLANK_DRAFT });
+    thread.ask(draft);
   }
 
-  #edited() {
-    delete this.#rest.runId;
-    this.#changed();
-  }
-
-  #changed() {
-    this.#view.find(".send").ariaDisabled = this.blank;
+  #draw() {
+    const { draft, activity } = this.#threads.current;
+    if (this.#field.value !== draft.prompt) this.#field.value = draft.prompt;
     this.#field.style.height = "auto";
-    if (this.#field.value) this.#field.style.height = `${this.#field.scrollHeight}px`;
-    this.onchange();
+    if (draft.prompt) this.#field.style.height = `${this.#field.scrollHeight}px`;
+    this.#view.find(".editing").hidden = !draft.replace;
+
+    const focused = this.#view.root.activeElement;
+    this.#send.ariaDisabled = isBlank(draft);
+    this.#send.hidden = activity !== "idle";
+    this.#stop.hidden = activity === "idle";
+    if (focused?.hidden) this.#view.focusComposer();
   }
 }

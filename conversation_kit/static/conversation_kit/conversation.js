@@ -1,147 +1,114 @@
-// One open thread: it joins the socket to the transcript and the composer.
+// The current thread on screen: its messages, what is on its way, and the buttons that start runs.
 
+import { markWords } from "./marks.js";
 import { Message } from "./message.js";
-import { ChatSocket, newId, Refused } from "./socket.js";
+import { Scroller } from "./scroller.js";
 import { Transcript } from "./transcript.js";
+import { whenSeen } from "./view.js";
 
-/** Dispatches "used" before a prompt is sent, "title", "started" and "gone". */
-export class Conversation extends EventTarget {
-  #chat;
-  #socket;
+const SLOW_MS = 10_000;
+
+export class Conversation {
+  #view;
+  #api;
+  #threads;
+  #scroller;
+  #defaultTitles;
   #transcript;
   /** The newest page, while its HTML is still arriving. */
   #page = null;
-  #liveRun = null;
-  #sentRun = null;
-  #loadingOlder = false;
-  #error = null;
+  #loadingOlder = null;
+  /** What a search found in a thread that is not drawn yet. */
+  #match = null;
+  #runError = null;
   /** The answer as it was read out. A redraw may show that the agent withdrew it. */
   #announced = null;
+  /** The bubble of each prompt that is on its way, by run id. */
+  #bubbles = new Map();
+  #slowTimer;
+  #isSlow = false;
 
-  /** `chat` holds the parts that outlive a thread. Without `id`, the thread is a new one. */
-  constructor(chat, id) {
-    super();
-    this.#chat = chat;
-    this.id = id ?? newId();
-    this.isNew = !id;
-    this.#transcript = new Transcript(chat.view, chat.api, this.id);
-    this.#socket = new ChatSocket(chat.socketUrl(this.id));
-    this.#socket.addEventListener("frame", ({ detail }) => this.#receive(detail));
-    this.#socket.addEventListener("state", () => this.#showConnection());
-    chat.composer.onchange = () => this.#saveDraft();
-    chat.composer.onsend = (draft) => this.#ask(draft);
-    chat.composer.draft = chat.memory.get(this.#draftName);
-    chat.view.find(".sending").replaceChildren();
-    chat.view.find(".conversation").toggleAttribute("data-empty", this.isNew);
-    chat.view.find(".older").hidden = true;
-    chat.view.on({
-      stop: () => this.#socket.stop(this.#liveRun ?? this.#sentRun),
+  constructor({ view, api, threads }, { isPage }) {
+    this.#view = view;
+    this.#api = api;
+    this.#threads = threads;
+    this.#scroller = new Scroller(view);
+    this.#defaultTitles = { bar: view.find("#title").textContent, tab: isPage && document.title };
+    threads.addEventListener("open", () => this.#reset());
+    threads.addEventListener("change", () => this.#draw());
+    threads.addEventListener("frame", ({ detail }) => this.#receive(detail));
+    whenSeen(view.find(".older"), () => view.attempt(() => this.#loadOlder()));
+    view.on({
       approve: (button) => this.#decide(button, true),
       deny: (button) => this.#decide(button, false),
       regenerate: (button) => this.#regenerate(button),
-      older: () => this.loadOlder(),
+      older: () => this.#loadOlder(),
     });
-    chat.scroller.follow();
-    this.#showConnection();
-    this.#showProgress();
-    const unacknowledged = chat.memory.get(`sent:${this.id}`);
-    if (unacknowledged) chat.view.attempt(() => this.#ask(unacknowledged));
   }
 
-  close() {
-    this.#socket.close();
+  /** Scroll to the message that a search found, and mark the words. */
+  async showMatch(match) {
+    const transcript = this.#transcript;
+    this.#match = transcript.isDrawn ? null : match;
+    if (!transcript.isDrawn) return;
+    const element = await this.#findInPages(() => transcript.elementOf(match.messageId));
+    if (element) this.#scroller.reveal(markWords(element, match.words));
   }
 
-  async loadOlder() {
-    const { view, api, scroller } = this.#chat;
-    const before = this.#transcript.older;
-    if (!before || this.#loadingOlder) return;
-    this.#loadingOlder = true;
-    try {
-      const page = await api.messages(this.id, before);
-      if (this.#socket.state === "closed" || before !== this.#transcript.older) return;
-      scroller.keepingBottom(() => {
-        this.#transcript.prepend(page);
-        view.find(".older").hidden = !page.older;
+  #reset() {
+    this.#transcript = new Transcript(this.#view, this.#api, this.#threads.current.id);
+    this.#page = this.#loadingOlder = this.#match = this.#runError = this.#announced = null;
+    this.#view.find(".older").hidden = true;
+    this.#scroller.follow();
+    this.#noteProgress();
+  }
+
+  #loadOlder() {
+    const transcript = this.#transcript;
+    const before = transcript.older;
+    if (!before) return;
+    const show = (page) => {
+      if (transcript !== this.#transcript || before !== transcript.older) return;
+      this.#scroller.keepingBottom(() => {
+        transcript.prepend(page);
+        this.#view.find(".older").hidden = !page.older;
       });
-    } finally {
-      this.#loadingOlder = false;
+    };
+    this.#loadingOlder ??= this.#api
+      .messages(this.#threads.current.id, before)
+      .then(show)
+      .finally(() => {
+        if (transcript === this.#transcript) this.#loadingOlder = null;
+      });
+    return this.#loadingOlder;
+  }
+
+  /** Load earlier pages until something is found, there are no more, or the thread is left. */
+  async #findInPages(find) {
+    const transcript = this.#transcript;
+    while (transcript === this.#transcript) {
+      const found = find();
+      if (found || !transcript.older) return found;
+      await this.#loadOlder();
     }
   }
 
-  // A new thread has another id after a reload.
-  get #draftName() {
-    return `draft:${this.isNew ? "" : this.id}`;
-  }
-
-  #saveDraft() {
-    const { composer, memory } = this.#chat;
-    const { draft } = composer;
-    memory.set(this.#draftName, composer.blank && !draft.replace ? null : draft);
-  }
-
-  async #ask({ runId = newId(), ...rest }) {
-    const { view, composer, memory } = this.#chat;
-    const draft = { ...rest, runId };
-    const isFirst = this.isNew;
-    this.isNew = false;
-    this.dispatchEvent(new Event("used"));
-    memory.set(`sent:${this.id}`, draft);
-    const bubble = new Message(view, "", "user");
-    bubble.add(draft.prompt);
-    for (const file of draft.files) bubble.showFile({ ...file, isOwn: true });
-    if (!draft.replace) view.find(".sending").append(bubble.element);
-    const attachments = draft.files.map((file) => file.id);
-    try {
-      await this.#run({ runId, prompt: draft.prompt, replace: draft.replace, attachments });
-    } catch (error) {
-      const left = error.code === "closed";
-      // It is sent again when the thread is next opened, unless there is no thread to open.
-      if (left && !isFirst) return;
-      composer.restore(draft);
-      if (!left) view.complain(error);
-    } finally {
-      bubble.element.remove();
-    }
-    memory.set(`sent:${this.id}`, null);
-    this.#showProgress();
-  }
-
-  #regenerate(button) {
-    const prompt = this.#transcript.promptBefore(button);
-    if (prompt) return this.#act({ replace: prompt.id });
-    return this.loadOlder().then(() => this.#transcript.older && this.#regenerate(button));
+  async #regenerate(button) {
+    this.#view.focusComposer();
+    const prompt = await this.#findInPages(() => this.#transcript.lastPrompt);
+    if (prompt && button.isConnected) this.#threads.current.regenerate(prompt.id);
+    this.#scroller.follow();
   }
 
   #decide(button, approved) {
-    const interruptId = button.closest(".approval").dataset.interrupt;
-    return this.#act({ resume: [{ interruptId, status: "resolved", payload: { approved } }] });
-  }
-
-  async #act(request) {
-    if (this.#sentRun) return; // The second of a double click.
-    this.#chat.view.find(".scroller").focus({ preventScroll: true }); // The button will go.
-    await this.#run({ ...request, runId: newId() }).catch((error) => {
-      if (error.code !== "closed") throw error;
-    });
-  }
-
-  async #run(request) {
-    this.#sentRun = request.runId;
-    this.#chat.view.complain(null);
-    this.#showProgress();
-    this.#chat.scroller.follow();
-    try {
-      await this.#socket.send(request);
-    } finally {
-      this.#sentRun = null;
-      if (this.#socket.state !== "closed") this.#showProgress();
-    }
+    this.#view.focusComposer();
+    this.#threads.current.decide(button.closest(".approval").dataset.interrupt, approved);
+    this.#scroller.follow();
   }
 
   #receive(frame) {
     if (frame.type === "thread") this.#page = { ...frame, html: {} };
-    else if (!this.#page) this.#follow(frame);
+    else if (!this.#page) this.#transcript.keepingFocus(() => this.#follow(frame));
     else if (frame.type === "ready") this.#redraw({ ...this.#page, ratings: frame.ratings });
     else if (frame.type === "html") {
       this.#page.html[frame.messageId] = (this.#page.html[frame.messageId] ?? "") + frame.html;
@@ -149,68 +116,84 @@ export class Conversation extends EventTarget {
   }
 
   #redraw(page) {
-    this.#page = this.#liveRun = null;
-    this.#chat.scroller.keepingTop(() => {
-      this.#transcript.redraw(page);
-      this.#chat.view.find(".older").hidden = !this.#transcript.older;
-      this.#showProgress();
+    const transcript = this.#transcript;
+    this.#page = null;
+    this.#scroller.keepingTop(() => {
+      transcript.keepingFocus(() => transcript.redraw(page));
+      this.#view.find(".older").hidden = !transcript.older;
+      this.#draw();
     });
     // A regeneration that failed leaves the old answer, and so no trace of its error.
-    const isShown = this.#chat.view.find(".messages > .ending:last-child");
-    if (this.#error && !isShown) this.#chat.view.complain(this.#error);
-    if ((this.#announced ?? this.#transcript.lastAnswer) !== this.#transcript.lastAnswer) {
+    const isShown = this.#view.find(".messages > .ending:last-child");
+    if (this.#runError && !isShown) this.#threads.current.addError(this.#runError);
+    if ((this.#announced ?? transcript.lastAnswer) !== transcript.lastAnswer)
       this.#announceAnswer();
-    }
-    this.#error = this.#announced = null;
-    this.dispatchEvent(new CustomEvent("title", { detail: page.title }));
+    this.#runError = this.#announced = null;
+    if (this.#match) this.#view.attempt(() => this.showMatch(this.#match));
   }
 
   #follow(event) {
-    const { view } = this.#chat;
+    const view = this.#view;
+    if (event.type === "pong") return;
     this.#transcript.apply(event);
-    view.root.host.dispatchEvent(new CustomEvent("conversation-event", { detail: event }));
-    this.#error = event.type === "RUN_ERROR" ? event : null;
+    this.#noteProgress();
+    this.#runError = event.type === "RUN_ERROR" ? event : null;
     if (event.type === "RUN_STARTED") {
-      [this.#liveRun, this.#announced] = [event.runId, null];
+      this.#announced = null;
       view.announce(view.word("answering"));
-      this.dispatchEvent(new Event("started"));
-    } else if (event.type === "RUN_FINISHED" || event.type === "RUN_ERROR") {
-      this.#liveRun = null;
-      this.#announceAnswer();
-    } else return;
-    this.#showProgress();
+    } else if (event.type === "RUN_FINISHED" || event.type === "RUN_ERROR") this.#announceAnswer();
+    const options = { detail: event, bubbles: true, composed: true };
+    view.root.host.dispatchEvent(new CustomEvent("conversation-event", options));
   }
 
   #announceAnswer() {
-    const { view } = this.#chat;
-    const notice = view.find(".messages > .ending:last-child span, .approval p");
+    const notice = this.#view.find(".messages > .ending:last-child span, .approval p");
     this.#announced = this.#transcript.lastAnswer;
-    view.announce(`${this.#announced}\n${notice?.textContent ?? ""}`.trim());
+    this.#view.announce(`${this.#announced}\n${notice?.textContent ?? ""}`.trim());
   }
 
-  #showProgress() {
-    const { view, composer } = this.#chat;
-    const busy = Boolean(this.#liveRun ?? this.#sentRun);
-    const area = view.find(".conversation");
-    composer.busy = busy;
-    area.toggleAttribute("data-busy", busy);
-    if (busy || this.#socket.state === "open") {
-      area.toggleAttribute("data-empty", !busy && this.#transcript.empty);
-    }
+  #noteProgress() {
+    const setSlow = (isSlow) => {
+      this.#isSlow = isSlow;
+      if (this.#threads.current) this.#drawActivity();
+    };
+    if (this.#isSlow) setSlow(false);
+    clearTimeout(this.#slowTimer);
+    this.#slowTimer = setTimeout(() => setSlow(true), SLOW_MS);
   }
 
-  #showConnection() {
-    const { view } = this.#chat;
-    const { state } = this.#socket;
-    const status = view.find(".connection");
-    status.dataset.state = state;
-    status.textContent = state.endsWith("connecting") ? view.word(state) : "";
-    if (state === "signed-out") {
-      this.#liveRun = null;
-      this.#showProgress();
-      view.complain(new Refused(state));
+  #draw() {
+    const { title, activity, isNew } = this.#threads.current;
+    const area = this.#view.find(".conversation");
+    area.toggleAttribute("data-busy", activity !== "idle");
+    area.toggleAttribute("data-empty", activity === "idle" && isNew);
+    this.#view.find("#title").textContent = title || this.#defaultTitles.bar;
+    if (this.#defaultTitles.tab) document.title = title || this.#defaultTitles.tab;
+    this.#drawPrompts();
+    this.#drawActivity();
+  }
+
+  #drawActivity() {
+    const { activity, connection } = this.#threads.current;
+    const isSlow = activity === "answering" && this.#isSlow;
+    const name = connection === "reconnecting" ? `${activity}-offline` : isSlow ? "slow" : activity;
+    this.#view.setText(".working", this.#view.word(`activity-${name}`) ?? "");
+  }
+
+  #drawPrompts() {
+    const prompts = this.#threads.current.requests.filter(({ draft }) => draft && !draft.replace);
+    for (const [runId, bubble] of this.#bubbles) {
+      if (prompts.some(({ frame }) => frame.runId === runId)) continue;
+      this.#bubbles.delete(runId);
+      bubble.remove();
     }
-    // Later, so that a prompt on its way is back in the composer first.
-    if (state === "gone") setTimeout(() => this.dispatchEvent(new Event("gone")));
+    for (const { frame, draft } of prompts) {
+      if (this.#bubbles.has(frame.runId)) continue;
+      const message = new Message(this.#view, "", "user");
+      message.add(draft.prompt);
+      for (const file of draft.files) message.showFile({ ...file, isOwn: true });
+      this.#bubbles.set(frame.runId, this.#view.find(".sending").appendChild(message.element));
+      this.#scroller.follow();
+    }
   }
 }

@@ -12,18 +12,24 @@ export function filesIn(parts, api, messageUrl) {
     return {
       url: isData ? inline : source.value,
       name: metadata?.name,
+      preview: metadata?.preview,
       mediaType: source.mimeType,
       isOwn: isData || source.value.startsWith(api.base),
     };
   });
 }
 
+export function thumbnailOf({ preview, url, mediaType }) {
+  return preview || (PICTURES.includes(mediaType) ? url : null);
+}
+
 /** Only a file of this site is shown. One elsewhere is offered, and never fetched unasked. */
-export function fileLink(view, { url, name, mediaType, isOwn }) {
-  const isPicture = isOwn && PICTURES.includes(mediaType);
-  const link = view.make(isPicture ? "image" : "file");
+export function fileLink(view, file) {
+  const { url, name, mediaType, isOwn } = file;
+  const src = isOwn && thumbnailOf(file);
+  const link = view.make(src ? "image" : "file");
   if (isOwn || /^https?:\/\//i.test(url)) link.href = url;
-  if (isPicture) Object.assign(link.firstChild, { src: url }, name && { alt: name });
+  if (src) Object.assign(link.firstChild, { src }, name && { alt: name });
   else link.querySelector("span").textContent = name || (isOwn ? mediaType : url);
   return link;
 }

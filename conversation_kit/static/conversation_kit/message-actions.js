@@ -4,7 +4,7 @@ import { Message } from "./message.js";
 
 const CONFIRMATION_MS = 1500;
 
-export function addMessageActions({ view, api, composer }, currentThreadId) {
+export function addMessageActions({ view, api, threads }, composer) {
   async function copy(button, text) {
     await navigator.clipboard.writeText(text);
     view.announce(view.word("copied"));
@@ -14,12 +14,17 @@ export function addMessageActions({ view, api, composer }, currentThreadId) {
   }
 
   async function rate(button) {
-    const [message, threadId] = [Message.containing(button), currentThreadId()];
+    const [message, thread] = [Message.containing(button), threads.current];
     const rating = button.ariaPressed === "true" ? null : button.value;
-    await api.rate(threadId, message.id, rating && { rating });
+    await api.rate(thread.id, message.id, rating && { rating });
     message.showRating(rating);
-    const comment = rating && (await view.ask("comment"));
-    if (comment) await api.rate(threadId, message.id, { rating, comment });
+    if (!rating) message.comment = "";
+    if (!rating || thread !== threads.current) return;
+    await view.ask("comment", message.comment, async (comment) => {
+      if (!comment && !message.comment) return;
+      message.comment = comment;
+      await api.rate(thread.id, message.id, { rating, comment });
+    });
   }
 
   view.on({

@@ -9,6 +9,8 @@ export class Message {
   #view;
   /** The words as they were written, for copying and editing. */
   text = "";
+  /** What was last written about it with a rating. */
+  comment = "";
 
   static containing(element) {
     return byElement.get(element.closest(".user, .assistant"));

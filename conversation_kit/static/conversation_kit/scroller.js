@@ -28,6 +28,13 @@ export class Scroller {
     this.#lastTop = this.#element.scrollTop;
   }
 
+  reveal(element) {
+    const [inner, outer] = [element, this.#element].map((e) => e.getBoundingClientRect());
+    this.#following = false;
+    // Not scrollIntoView(), which would scroll the host's page too.
+    this.#element.scrollTop += inner.top - outer.top - outer.height / 3;
+  }
+
   /** Redraw what is below the reader. */
   keepingTop(change) {
     const top = this.#element.scrollTop;

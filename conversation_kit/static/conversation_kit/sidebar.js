@@ -5,85 +5,142 @@ import { whenSeen } from "./view.js";
 const SEARCH_PAUSE_MS = 200;
 const DAY_MS = 24 * 60 * 60 * 1000;
 
-/** Dispatches "open", "deleted" and "title", with the thread in `detail`. */
-export class Sidebar extends EventTarget {
+export class Sidebar {
   #chat;
+  #options;
   #list;
   #search;
-  #threads = new Map();
+  /** The server's threads by id, or null until they have come. */
+  #listed = null;
   #older = null;
-  #period = "";
   #latestRequest = 0;
-  #current = "";
+  #hasFailed = false;
+  /** What the list shows, as JSON, so that it is redrawn only when that changes. */
+  #drawn = "";
 
-  constructor(chat) {
-    super();
-    const { view } = chat;
+  /** `options` has the `agent` to list, `linkTo(id)`, and `choose(thread)`. */
+  constructor(chat, options) {
+    const { view, threads } = chat;
     this.#chat = chat;
+    this.#options = options;
     this.#list = view.find(".threads ul");
     this.#search = view.find(".search input");
     let typing;
     this.#search.addEventListener("input", () => {
       clearTimeout(typing);
-      typing = setTimeout(() => view.attempt(() => this.load()), SEARCH_PAUSE_MS);
+      typing = setTimeout(() => this.refresh(), SEARCH_PAUSE_MS);
     });
     this.#list.addEventListener("click", (event) => this.#clicked(event));
     this.#list.addEventListener("keydown", (event) => this.#pressed(event));
     view.root.addEventListener("click", ({ target }) => {
       if (!target.closest(".thread summary")) this.#closeMenu();
     });
-    const more = () => this.#older && this.load(this.#older);
-    whenSeen(view.find(".more"), () => view.attempt(more));
+    threads.addEventListener("change", () => this.#draw());
+    threads.addEventListener("accepted", () => this.refresh());
+    threads.addEventListener("gone", () => this.refresh());
+    threads.addEventListener("frame", ({ detail }) => {
+      if (detail.type === "ready" && this.#hasFailed) this.refresh();
+      if (detail.type === "RUN_STARTED" && !this.#listed?.has(threads.current.id)) this.refresh();
+    });
+    const more = () => (this.#hasFailed || this.#older) && this.refresh(this.#older ?? "");
+    whenSeen(view.find(".more"), () => this.#hasFailed || more());
     view.on({
       more,
-      rename: (button) => this.#rename(button.closest(".thread")),
-      delete: (button) => this.#delete(button.closest(".thread")),
+      rename: (button) => this.#rename(this.#threadOf(button)),
+      delete: (button) => this.#delete(this.#threadOf(button)),
     });
   }
 
-  set current(threadId) {
-    this.#current = threadId;
-    for (const row of this.#list.querySelectorAll(".thread")) this.#mark(row);
+  clear() {
+    this.#latestRequest++;
+    this.#listed = this.#older = null;
+    this.#hasFailed = false;
+    this.#search.value = "";
   }
 
-  /** Show that the current thread was just used. */
-  async touch() {
-    if (this.#list.querySelector(".thread")?.dataset.id !== this.#current) await this.load();
-  }
-
-  async load(before = "") {
-    const { view, api, agent } = this.#chat;
-    const [request, q] = [++this.#latestRequest, this.#search.value.trim()];
-    const { threads, older } = await api.threads({ q, before, agent });
-    if (request !== this.#latestRequest) return;
-    if (!before) {
-      this.#list.replaceChildren();
-      this.#threads.clear();
-      this.#period = "";
+  /** Load the newest threads, or those `before` a cursor. */
+  async refresh(before = "") {
+    const { api, session, threads } = this.#chat;
+    if (!session.canChat) return;
+    const request = ++this.#latestRequest;
+    const query = { q: this.#search.value.trim(), before, agent: this.#options.agent };
+    const page = await api.threads(query).catch(() => null);
+    if (request !== this.#latestRequest || !threads.current) return;
+    this.#hasFailed = !page;
+    if (!before) this.#older = null;
+    if (page) {
+      if (!before) this.#listed = new Map();
+      for (const thread of page.threads) this.#listed.set(thread.id, thread);
+      this.#older = page.older;
     }
-    for (const thread of threads) this.#add(thread);
-    this.#older = older;
-    view.find(".more").hidden = !older;
-    const nothing = view.word(q ? "no-matches" : "no-chats");
-    view.find(".nothing").textContent = this.#threads.size ? "" : nothing;
-    this.#tell("title", this.#threads.get(this.#current));
+    const listed = page?.threads.find(({ id }) => id === threads.current.id);
+    threads.current.update(listed && { title: listed.title });
   }
 
-  #add(thread) {
-    const { view, api, linkTo } = this.#chat;
-    if (this.#threads.has(thread.id)) return;
-    this.#threads.set(thread.id, thread);
-    const period = this.#periodOf(new Date(thread.updatedAt));
-    if (period !== this.#period) this.#list.appendChild(view.make("period")).append(period);
-    this.#period = period;
-    const row = this.#list.appendChild(view.make("thread"));
-    row.dataset.id = thread.id;
-    row.firstElementChild.href = linkTo(thread.id);
-    row.querySelector("span").textContent = thread.title || view.word("untitled");
+  // A thread that the server has not heard of is listed too, or its words could not be reached.
+  get #rows() {
+    const { view, threads } = this.#chat;
+    const unsent = threads.all.filter((thread) => thread.hasUnsent && thread !== threads.current);
+    const local = unsent
+      .filter(({ id, isNew }) => isNew && !this.#listed?.has(id))
+      .map(({ id, draft, requests }) => {
+        const { prompt, files } = requests[0]?.draft ?? draft;
+        return {
+          id,
+          title: prompt.slice(0, 200).trim() || files[0]?.name,
+          period: view.word("unsent"),
+          isLocal: true,
+        };
+      });
+    const listed = [...(this.#listed?.values() ?? [])].map((thread) => ({
+      ...thread,
+      period: this.#periodOf(new Date(thread.updatedAt)),
+      note:
+        thread.match?.excerpt ??
+        (unsent.some(({ id }) => id === thread.id) ? view.word("unsent") : ""),
+    }));
+    return [...local.reverse(), ...listed];
+  }
+
+  #draw() {
+    const { view, threads } = this.#chat;
+    const rows = this.#rows;
+    const drawn = JSON.stringify(rows);
+    if (drawn !== this.#drawn) {
+      this.#drawn = drawn;
+      view.keepingFocus(this.#list, () => {
+        const openId = this.#list.querySelector(".thread:has([open])")?.dataset.id;
+        this.#list.replaceChildren();
+        for (const [index, row] of rows.entries()) {
+          if (row.period !== rows[index - 1]?.period) {
+            this.#list.appendChild(view.make("period")).append(row.period);
+          }
+          this.#list.appendChild(this.#row(row)).querySelector("details").open = row.id === openId;
+        }
+      });
+    }
+    for (const row of this.#list.querySelectorAll(".thread")) {
+      row.firstElementChild.ariaCurrent = row.dataset.id === threads.current.id ? "page" : null;
+    }
+    view.find(".more").hidden = !this.#older && !this.#hasFailed;
+    const none =
+      this.#listed && !rows.length && (this.#search.value.trim() ? "no-matches" : "no-chats");
+    view.setText(".nothing", view.word(this.#hasFailed ? "no-list" : none) ?? "");
+  }
+
+  #row({ id, title, note, isLocal }) {
+    const { view, api } = this.#chat;
+    const row = view.make("thread");
+    row.dataset.id = id;
+    row.firstElementChild.href = this.#options.linkTo(id);
+    row.querySelector("span").textContent = title || view.word("untitled");
+    row.querySelector("small").textContent = note ?? "";
     for (const link of row.querySelectorAll("[data-format]")) {
-      link.href = `${api.threadUrl(thread.id)}download.${link.dataset.format}`;
+      link.href = `${api.threadUrl(id)}download.${link.dataset.format}`;
     }
-    this.#mark(row);
+    for (const item of row.querySelectorAll(".menu > :not(.danger)"))
+      item.hidden = Boolean(isLocal);
+    return row;
   }
 
   #periodOf(moment) {
@@ -93,15 +150,15 @@ export class Sidebar extends EventTarget {
     return moment.toLocaleDateString(view.root.host.lang, { month: "long", year: "numeric" });
   }
 
-  #mark(row) {
-    row.firstElementChild.ariaCurrent = row.dataset.id === this.#current ? "page" : null;
+  #threadOf(element) {
+    return this.#rows.find(({ id }) => id === element.closest(".thread").dataset.id);
   }
 
   #clicked(event) {
     const link = event.target.closest(".thread > a");
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    this.#tell("open", this.#threads.get(link.parentElement.dataset.id));
+    this.#options.choose(this.#threadOf(link));
   }
 
   #pressed(event) {
@@ -115,29 +172,25 @@ export class Sidebar extends EventTarget {
     return menu;
   }
 
-  async #rename(row) {
-    const { view, api } = this.#chat;
-    const thread = this.#threads.get(row.dataset.id);
+  #rename({ id, title }) {
+    const { view, api, threads } = this.#chat;
     this.#closeMenu();
-    const title = (await view.ask("rename", thread.title))?.trim();
-    if (!title) return;
-    Object.assign(thread, await api.rename(thread.id, title));
-    row.querySelector("span").textContent = thread.title;
-    this.#tell("title", thread);
+    return view.ask("rename", title, async (text) => {
+      const { title } = await api.rename(id, text);
+      Object.assign(this.#listed?.get(id) ?? {}, { title });
+      threads.current.update(id === threads.current.id && { title });
+    });
   }
 
-  async #delete(row) {
-    const { view, api } = this.#chat;
-    const thread = this.#threads.get(row.dataset.id);
+  async #delete({ id, title, isLocal }) {
+    const { view, api, threads } = this.#chat;
     this.#closeMenu();
-    if ((await view.ask("delete", thread.title)) === null) return;
-    await api.remove(thread.id);
-    this.#tell("deleted", thread);
-    this.#search.focus();
-    await this.load();
-  }
-
-  #tell(type, thread) {
-    if (thread) this.dispatchEvent(new CustomEvent(type, { detail: thread }));
+    const isDeleted = await view.ask("delete", title, async () => {
+      await threads.remove(id, async () => {
+        if (!isLocal) await api.remove(id);
+        this.#listed?.delete(id);
+      });
+    });
+    if (isDeleted) this.#search.focus();
   }
 }

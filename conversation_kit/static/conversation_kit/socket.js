@@ -31,6 +31,7 @@ export class ChatSocket extends EventTarget {
   state = "connecting";
   #url;
   #protocols;
+  #beforeReconnect;
   #socket;
   #timer;
   #failures = 0;
@@ -38,14 +39,18 @@ export class ChatSocket extends EventTarget {
   #stop = null;
   #lifetime = new AbortController();
 
-  /** `protocols` is a list of subprotocols, or a function that returns a fresh one. */
-  constructor(url, { protocols = [] } = {}) {
+  /**
+   * `protocols` is a list of subprotocols, or a function that returns a fresh one.
+   * `beforeReconnect` is awaited before anything is resent, and may close the socket.
+   */
+  constructor(url, { protocols = [], beforeReconnect = () => {} } = {}) {
     super();
+    this.#beforeReconnect = beforeReconnect;
     this.#url = new URL(url, globalThis.location?.href);
     this.#url.protocol = this.#url.protocol.replace("http", "ws");
     this.#protocols = typeof protocols === "function" ? protocols : () => protocols;
     const { signal } = this.#lifetime;
-    const hurry = () => this.state === "reconnecting" && this.#connect();
+    const hurry = () => this.state === "reconnecting" && this.#tryAgain();
     globalThis.addEventListener?.("online", hurry, { signal });
     globalThis.addEventListener?.("offline", () => this.#reconnect(), { signal });
     this.#connect();
@@ -84,8 +89,18 @@ export class ChatSocket extends EventTarget {
 
   #reconnect() {
     this.#drop();
-    this.#after(pause(this.#failures++), () => this.#connect());
+    this.#after(pause(this.#failures++), () => this.#tryAgain());
     this.#enter("reconnecting");
+  }
+
+  async #tryAgain() {
+    this.#drop();
+    try {
+      await this.#beforeReconnect();
+      if (this.state === "reconnecting") this.#connect();
+    } catch {
+      if (this.state === "reconnecting") this.#reconnect();
+    }
   }
 
   #end(state) {

@@ -3,6 +3,7 @@
 import { filesIn } from "./files.js";
 import { Message } from "./message.js";
 import { ToolCard } from "./tool-card.js";
+import { keyOf } from "./view.js";
 
 export class Transcript {
   #view;
@@ -18,6 +19,9 @@ export class Transcript {
   #said = [];
   /** The cursor of the page before those on screen. */
   older = null;
+  isDrawn = false;
+  /** The ids of what the reader has unfolded, which stays so through a redraw. */
+  #unfolded = new Set();
 
   constructor(view, api, threadId) {
     this.#view = view;
@@ -27,8 +31,9 @@ export class Transcript {
     this.#list.replaceChildren();
   }
 
-  get empty() {
-    return !this.#list.hasChildNodes();
+  get lastPrompt() {
+    const element = [...this.#list.children].findLast((child) => child.matches(".user"));
+    return element && Message.containing(element);
   }
 
   get lastAnswer() {
@@ -39,6 +44,9 @@ export class Transcript {
   /** Draw the newest page. Earlier ones stay, if they still lead up to it. */
   redraw(page) {
     const first = [...this.#list.children].find((e) => e.dataset.id === page.messages[0]?.id);
+    const unfolded = [...this.#list.children].filter((row) => row.matches("[open], :has([open])"));
+    this.#unfolded = new Set(unfolded.map(keyOf));
+    this.isDrawn = true;
     this.#cards.clear();
     this.#messages.clear();
     if (first && page.older) {
@@ -64,11 +72,12 @@ export class Transcript {
     this.older = page.older;
   }
 
-  /** The user's message that an element answers. */
-  promptBefore(element) {
-    let found = element.closest(".messages > *");
-    while (found && !found.matches(".user")) found = found.previousElementSibling;
-    return found && Message.containing(found);
+  elementOf(id) {
+    return [...this.#list.children].findLast((element) => element.dataset.id === id);
+  }
+
+  keepingFocus(change) {
+    this.#view.keepingFocus(this.#list, change);
   }
 
   apply(event) {
@@ -110,7 +119,7 @@ export class Transcript {
 
   #begin(id, role) {
     const message = new Message(this.#view, id, role);
-    message.element.dataset.id = id;
+    this.#identify(message.element, id);
     this.#messages.set(id, message);
     if (role === "assistant") this.#said.push(message);
     this.#list.append(message.element);
@@ -143,7 +152,7 @@ export class Transcript {
     for (const stored of messages) {
       const { id, metadata = {} } = stored;
       const element = this.#stored(stored, cards, html[id], ratings[id]);
-      if (element) fragment.appendChild(element).dataset.id = id;
+      if (element) this.#identify(fragment.appendChild(element), id);
       if (metadata.ending) fragment.append(this.#ending(metadata.ending));
     }
     return fragment;
@@ -177,7 +186,7 @@ export class Transcript {
   #message({ id, role, content, metadata = {} }, url) {
     const message = new Message(this.#view, id, role);
     const parts = Array.isArray(content) ? content : [{ text: content }];
-    message.element.dataset.id = id;
+    this.#identify(message.element, id);
     message.add(parts.map((part) => part.text ?? "").join(""));
     const files = metadata.files ?? parts.filter((part) => part.source);
     for (const file of filesIn(files, this.#api, url)) message.showFile(file);
@@ -188,13 +197,22 @@ export class Transcript {
   }
 
   #card(id, name, cards = this.#cards) {
-    cards.set(id, new ToolCard(this.#view, name));
-    return cards.get(id);
+    const card = new ToolCard(this.#view, name);
+    cards.set(id, card);
+    card.element.dataset.call = id;
+    this.#identify(card.element, id);
+    return card;
+  }
+
+  #identify(element, id) {
+    element.dataset.id = id;
+    const details = element.closest("details") ?? element.querySelector("details");
+    if (details && this.#unfolded.has(keyOf(element))) details.open = true;
   }
 
   #ending(kind, text = this.#view.word(`ending-${kind}`)) {
     const element = this.#view.make("ending");
-    element.dataset.kind = kind;
+    Object.assign(element.dataset, { id: "ending", kind });
     element.querySelector("span").textContent = text;
     return element;
   }

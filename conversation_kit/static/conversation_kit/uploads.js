@@ -1,36 +1,27 @@
 // The files in the composer, from picking, pasting or dropping to their ids.
 
+import { withoutFile } from "./draft.js";
+import { thumbnailOf } from "./files.js";
 import { Refused } from "./socket.js";
+
+const USUAL_ENCODING = /^(utf-?8|ascii)/i;
 
 export class Uploads {
   #view;
   #api;
+  #threads;
   #limits;
-  #changed;
-  /** By chip: `{ attachment }` once it is uploaded, and until then `{ abort }`. */
+  /** The chip of each of the draft's files. */
   #chips = new Map();
 
-  constructor(view, api, limits, changed) {
+  constructor({ view, api, threads }, limits) {
     this.#view = view;
     this.#api = api;
+    this.#threads = threads;
     this.#limits = limits;
-    this.#changed = changed;
+    threads.addEventListener("change", () => this.#draw());
     view.on({ "remove-file": (button) => this.#remove(button.closest(".upload")) });
     if (limits.files) this.#listen();
-  }
-
-  get busy() {
-    return [...this.#chips.values()].some((chip) => !chip.attachment);
-  }
-
-  get attachments() {
-    return [...this.#chips.values()].flatMap((chip) => chip.attachment ?? []);
-  }
-
-  set attachments(attachments) {
-    // One that is still on its way stays, so that it does not vanish without a word.
-    for (const [chip, { attachment }] of this.#chips) if (attachment) this.#drop(chip);
-    for (const attachment of attachments) this.#finish(this.#chip(attachment.name), attachment);
   }
 
   #listen() {
@@ -39,8 +30,13 @@ export class Uploads {
     const take = (event, { files }) => {
       if (!files.length) return;
       event.preventDefault();
-      this.#view.complain(null);
-      for (const file of files) this.#view.attempt(() => this.#add(file));
+      const thread = this.#threads.current;
+      thread.update({ errors: [] });
+      for (const file of files) {
+        this.#add(thread, file).catch(({ code, message }) => {
+          thread.addError({ code, message, about: file.name });
+        });
+      }
     };
     this.#view.on({ attach: () => picker.click() });
     picker.addEventListener("change", (event) => {
@@ -63,49 +59,63 @@ export class Uploads {
     });
   }
 
-  async #add(file) {
-    const about = { about: file.name };
-    if (this.#chips.size >= this.#limits.files) throw new Refused("too-many-files");
-    if (file.size > this.#limits.bytes) throw Object.assign(new Refused("file-too-large"), about);
-    const chip = this.#chip(file.name);
-    const abort = new AbortController();
-    this.#chips.set(chip, { abort });
-    const onProgress = (share) => chip.querySelector("progress").setAttribute("value", share);
+  async #add(thread, picked) {
+    const { draft } = thread;
+    if (picked.size > this.#limits.bytes) throw new Refused("file-too-large");
+    if (draft.files.length >= this.#limits.files) throw new Refused("too-many-files");
+    const file = { name: picked.name, progress: 0, upload: new AbortController() };
+    const { signal } = file.upload;
+    const note = (values) => {
+      Object.assign(file, values);
+      thread.update();
+    };
+    thread.update({ draft: { ...draft, files: [...draft.files, file], runId: undefined } });
     try {
-      this.#finish(chip, await this.#api.upload(file, { onProgress, signal: abort.signal }));
-      this.#changed();
+      const onProgress = (progress) => note({ progress });
+      note({ ...(await this.#api.upload(picked, { onProgress, signal })), upload: undefined });
+      thread.update({ errors: thread.errors.filter(({ code }) => code !== "still-uploading") });
     } catch (error) {
-      if (abort.signal.aborted) return;
-      this.#drop(chip);
-      throw Object.assign(error, about);
+      if (signal.aborted) return;
+      thread.update({ draft: withoutFile(thread.draft, file) });
+      throw error;
     }
-  }
-
-  #chip(name) {
-    const chip = this.#view.make("upload");
-    chip.querySelector("span").textContent = name;
-    return this.#view.find(".uploads").appendChild(chip);
-  }
-
-  #finish(chip, attachment) {
-    this.#chips.set(chip, { attachment });
-    chip.querySelector("progress").remove();
-    if (attachment.mediaType.startsWith("image/")) {
-      Object.assign(chip.querySelector("img"), { src: attachment.url, hidden: false });
-    }
-  }
-
-  #drop(chip) {
-    this.#chips.get(chip).abort?.abort();
-    this.#chips.delete(chip);
-    chip.remove();
   }
 
   #remove(chip) {
-    const { attachment } = this.#chips.get(chip);
-    this.#drop(chip);
-    this.#changed();
-    this.#view.find(".composer textarea").focus();
-    if (attachment) this.#api.discard(attachment).catch(() => {}); // It would expire anyway.
+    const thread = this.#threads.current;
+    const file = thread.draft.files.find((file) => this.#chips.get(file) === chip);
+    file.upload?.abort();
+    thread.update({ draft: withoutFile(thread.draft, file) });
+    this.#view.focusComposer();
+    if (file.id) this.#api.discard(file).catch(() => {}); // It would expire anyway.
   }
+
+  #draw() {
+    const { files } = this.#threads.current.draft;
+    for (const [file, chip] of this.#chips) {
+      if (files.includes(file)) continue;
+      this.#chips.delete(file);
+      chip.remove();
+    }
+    for (const file of files) {
+      if (!this.#chips.has(file)) {
+        this.#chips.set(file, this.#view.find(".uploads").appendChild(this.#view.make("upload")));
+      }
+      fill(this.#chips.get(file), file);
+    }
+  }
+}
+
+function fill(chip, file) {
+  const progress = chip.querySelector("progress");
+  if (!progress) return; // It is finished.
+  chip.querySelector("span").textContent = file.name;
+  progress.value = file.progress ?? 0;
+  if (!file.id) return;
+  progress.remove();
+  if (!USUAL_ENCODING.test(file.encoding || "utf-8")) {
+    chip.querySelector("small").textContent = file.encoding;
+  }
+  const src = thumbnailOf(file);
+  if (src) Object.assign(chip.querySelector("img"), { src, hidden: false });
 }

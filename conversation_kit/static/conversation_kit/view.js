@@ -1,15 +1,25 @@
-// What every part of the chat shares: its markup, its words, and ways to tell the user something.
+// What every part of the chat shares: its markup, its words, focus, and dialogs.
+
+const FOCUSABLE = "a, button, summary";
 
 export class View {
   #actions = new Map();
+  #currentThread;
 
-  constructor(root) {
+  constructor(root, currentThread) {
     this.root = root;
+    this.#currentThread = currentThread;
     root.addEventListener("click", (event) => {
       const button = event.target.closest("[data-action]");
       const action = this.#actions.get(button?.dataset.action);
       if (action) this.attempt(() => action(button));
     });
+    // The host sees the element as the target, and would take typing for its own shortcuts.
+    for (const type of ["keydown", "keypress", "keyup", "paste"]) {
+      root.addEventListener(type, (event) => {
+        if (event.target.matches?.("input, textarea")) event.stopPropagation();
+      });
+    }
     this.on({ dismiss: (button) => button.closest("dialog").close() });
   }
 
@@ -18,12 +28,14 @@ export class View {
     for (const entry of Object.entries(actions)) this.#actions.set(...entry);
   }
 
+  /** Run an action. If it fails, the error goes to the thread that was open when it began. */
   async attempt(action) {
+    const thread = this.#currentThread();
     try {
       await action();
     } catch (error) {
       if (!error.code) reportError(error);
-      this.complain(error);
+      thread?.addError(error);
     }
   }
 
@@ -44,19 +56,16 @@ export class View {
     return this.find('template[data-name="words"]').getAttribute(`data-${name}`);
   }
 
-  /** Show an error, or with none clear the last. */
-  complain(error) {
-    const problem = this.find(".problem");
-    problem.hidden = !error;
-    if (!error) return;
-    const text = this.word(error.code ?? "unreachable") ?? error.message;
-    problem.querySelector("span").textContent = error.about ? `${error.about}: ${text}` : text;
-    const login = problem.querySelector("a");
-    login.hidden = error.code !== "signed-out" || !login.getAttribute("href");
-    if (login.hidden) return;
-    const url = new URL(login.href);
-    url.searchParams.set("next", location.pathname + location.search);
-    login.href = url;
+  /** An error as a sentence. */
+  explain({ code, message, about }) {
+    const text = this.word(code ?? "unreachable") ?? message;
+    return about ? `${about}: ${text}` : text;
+  }
+
+  /** Set a text only if it differs, since a screen reader would read it out again. */
+  setText(selector, text) {
+    const element = this.find(selector);
+    if (element.textContent !== text) element.textContent = text;
   }
 
   /** Tell a screen reader. */
@@ -64,18 +73,73 @@ export class View {
     this.find(".announcer").replaceChildren(text);
   }
 
-  /** Open a dialog. Resolves to its text if confirmed, and otherwise to null. */
-  ask(id, text = "") {
+  /** On a touch screen the keyboard would cover the answer, so the messages get the focus. */
+  focusComposer() {
+    const toMessages = isTouchScreen() && !this.find("[data-empty]");
+    this.find(toMessages ? ".scroller" : ".composer textarea").focus({ preventScroll: true });
+  }
+
+  /** Redraw a list, and put the focus back on the same control of the row with the same id. */
+  keepingFocus(list, change) {
+    const focused = this.root.activeElement;
+    if (!list.contains(focused)) return change();
+    const row = focused.closest("[data-id]");
+    const index = [...row.querySelectorAll(FOCUSABLE)].indexOf(focused);
+    change();
+    if (focused.isConnected) return;
+    const again = [...list.children].findLast((other) => keyOf(other) === keyOf(row));
+    const twin = again?.querySelectorAll(FOCUSABLE)[index];
+    if (twin && twin.dataset.action === focused.dataset.action) twin.focus({ preventScroll: true });
+    if (!this.root.activeElement) this.focusComposer();
+  }
+
+  /**
+   * Open a dialog, and pass its text to `save` when it is confirmed. If that fails, the dialog
+   * stays open with the text and the error. Resolves to whether it was saved.
+   */
+  ask(id, text, save) {
     const dialog = this.root.getElementById(id);
     const field = dialog.querySelector('[name="text"]');
+    const problem = dialog.querySelector('[role="alert"]');
+    let isSaving = false;
     field.value = text;
-    dialog.returnValue = "";
+    problem.textContent = dialog.returnValue = "";
+    dialog.onsubmit = async (event) => {
+      event.preventDefault();
+      if (isSaving) return;
+      isSaving = true;
+      try {
+        await save(field.value);
+        dialog.close("saved");
+      } catch (error) {
+        problem.textContent = this.explain(error);
+      }
+      isSaving = false;
+    };
     dialog.showModal();
     field.select?.();
     return new Promise((resolve) => {
-      dialog.onclose = () => resolve(dialog.returnValue ? field.value : null);
+      dialog.onclose = () => resolve(Boolean(dialog.returnValue));
     });
   }
+
+  /** Remove the words that dialogs and announcements have left in the markup. */
+  clear() {
+    this.announce("");
+    for (const dialog of this.root.querySelectorAll("dialog")) {
+      dialog.close();
+      dialog.querySelector('[name="text"]').value = "";
+    }
+  }
+}
+
+/** A tool's card has its call's id throughout, but a message's id only once it is stored. */
+export function keyOf({ dataset }) {
+  return dataset.call ?? dataset.id;
+}
+
+export function isTouchScreen() {
+  return matchMedia("(pointer: coarse)").matches;
 }
 
 /** Call back whenever an element scrolls into view. */

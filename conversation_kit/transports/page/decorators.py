@@ -22,32 +22,49 @@ View = Callable[..., HttpResponse]
 Form = TypeVar("Form", bound=BaseModel)
 
 
+def public_route(*methods: str) -> Callable[[View], View]:
+    """Make a view for anyone, whose refusals are JSON."""
+
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def refusing(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+            try:
+                return view(request, **kwargs)
+            except Refused as refused:
+                return refusal(refused.code, refused.message)
+            except Http404:
+                return refusal("not_found", gettext("This no longer exists."))
+
+        limited = never_cache(require_http_methods(methods)(refusing))
+        return transaction.non_atomic_requests(login_not_required(limited))
+
+    return decorate
+
+
 def route(*methods: str) -> Callable[[View], View]:
     """Make a view that is given the caller's ``Identity`` after the request."""
 
     def decorate(view: View) -> View:
         @wraps(view)
         def identified(request: HttpRequest, **kwargs: Any) -> HttpResponse:
-            try:
-                # A browser adds no token by itself, so a request with one cannot be forged.
-                if identity := identify_by_hook(request):
-                    return view(request, identity, **kwargs)
-                if identity := identify_by_session(request):
-                    return csrf_protect(view)(request, identity, **kwargs)
-                return refusal("unauthenticated", gettext("Sign in to continue."))
-            except Refused as refused:
-                return refusal(refused.code, refused.message)
-            except Http404:
-                return refusal("not_found", gettext("This no longer exists."))
+            # A browser adds no token by itself, so a request with one cannot be forged.
+            if identity := identify_by_hook(request):
+                return view(request, identity, **kwargs)
+            if identity := identify_by_session(request):
+                return csrf_protect(view)(request, identity, **kwargs)
+            return not_signed_in()
 
-        limited = never_cache(require_http_methods(methods)(identified))
-        return transaction.non_atomic_requests(login_not_required(csrf_exempt(limited)))
+        return public_route(*methods)(csrf_exempt(identified))
 
     return decorate
 
 
-def refusal(code: str, message: str) -> HttpResponse:
-    return JsonResponse({"code": code, "message": message}, status=http_status(code))
+def refusal(code: str, message: str, **details: str) -> HttpResponse:
+    return JsonResponse({"code": code, "message": message, **details}, status=http_status(code))
+
+
+def not_signed_in(**details: str) -> HttpResponse:
+    return refusal("unauthenticated", gettext("Sign in to continue."), **details)
 
 
 def body_as(form: type[Form], request: HttpRequest) -> Form:

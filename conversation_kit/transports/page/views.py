@@ -11,12 +11,13 @@ from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils.crypto import salted_hmac
 from django.utils.translation import get_language
 from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.http import require_safe
 
 from conversation_kit.conf import conf
-from conversation_kit.identity import Identity, identify, welcome_guest
+from conversation_kit.identity import identify, visitor_name, welcome_guest
 
-from .decorators import route
+from .decorators import not_signed_in, public_route
 
 
 @login_not_required
@@ -46,20 +47,21 @@ def login_url() -> str:
         return ""
 
 
-@route("GET")
-def _session(request: HttpRequest, identity: Identity) -> HttpResponse:
+@public_route("GET")
+@csrf_protect  # Sets the cookie, also on a site without the middleware.
+def session(request: HttpRequest) -> HttpResponse:
+    """Asked for when a chat opens, so that a page with a closed one sets no cookie."""
+    welcome_guest(request)
+    identity = identify(request)
+    visitor = visitor_name(request, identity)
+    if identity is None:
+        return not_signed_in(visitor=visitor)
     owner = salted_hmac("conversation_kit.drafts", identity.payer, algorithm="sha256")
     return JsonResponse(
         {
             "owner": "" if identity.guest else owner.hexdigest(),
+            "visitor": visitor,
             "csrfHeader": settings.CSRF_HEADER_NAME.removeprefix("HTTP_").replace("_", "-"),
             "csrfToken": get_token(request),
         }
     )
-
-
-@login_not_required
-def session(request: HttpRequest) -> HttpResponse:
-    """Asked for when a chat opens, so that a page with a closed one sets no cookie."""
-    welcome_guest(request)
-    return _session(request)

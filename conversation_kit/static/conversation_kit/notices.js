@@ -1,0 +1,45 @@
+// What the chat says about itself: the connection, errors, and the way to sign in.
+
+export class Notices {
+  #view;
+  #session;
+  #threads;
+
+  constructor({ view, session, threads }) {
+    this.#view = view;
+    this.#session = session;
+    this.#threads = threads;
+    threads.addEventListener("change", () => this.#draw());
+    view.on({ "dismiss-errors": () => threads.current.update({ errors: [] }) });
+    // The host may have changed its URL since the link was drawn.
+    for (const link of this.#signInLinks) link.addEventListener("click", () => returnHere(link));
+  }
+
+  get #signInLinks() {
+    return this.#view.root.querySelectorAll("a.sign-in");
+  }
+
+  #draw() {
+    const view = this.#view;
+    const { connection, errors } = this.#threads.current;
+    view.find(".connection").dataset.state = connection;
+    view.setText(".connection", connection.endsWith("connecting") ? view.word(connection) : "");
+
+    const isSignedOut = connection === "signed-out";
+    const others = errors.filter(({ code }) => code !== "signed-out");
+    const shown = isSignedOut ? [...others, { code: "signed-out" }] : others;
+    view.find(".problem").hidden = !shown.length;
+    view.setText(".problem span", shown.map((error) => view.explain(error)).join("\n"));
+    view.find('[data-action="dismiss-errors"]').hidden = !others.length;
+    for (const link of this.#signInLinks) {
+      link.hidden = link.dataset.for !== this.#session.state;
+      returnHere(link);
+    }
+  }
+}
+
+function returnHere(link) {
+  const url = new URL(link.href);
+  url.searchParams.set("next", location.pathname + location.search + location.hash);
+  link.href = url;
+}

@@ -9,11 +9,15 @@ expect.set_options(timeout=15_000)
 
 
 @asynccontextmanager
-async def chromium():
-    """The system's Chromium or, without one, Playwright's own."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+async def chromium(*, whole=False, **options):
+    """The system's Chromium or, without one, Playwright's own.
+
+    Its headless shell takes half the CPU, but lacks such things as the back/forward cache.
+    """
+    names = ([] if whole else ["chromium-headless-shell"]) + ["chromium", "chromium-browser"]
+    path = next(filter(None, map(shutil.which, names)), None)
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=path)
+        yield await playwright.chromium.launch(executable_path=path, **options)
 
 
 async def sign_in(page, name, password):

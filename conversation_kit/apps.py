@@ -11,8 +11,9 @@ class ConversationKitConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from . import identity
+        from . import identity, runs
         from .checks import CHECKS
+        from .concurrency import servers
         from .files import conversions
         from .models import ArchivedTurn, Attachment, Thread
         from .retention import deletion
@@ -24,3 +25,4 @@ class ConversationKitConfig(AppConfig):
         post_delete.connect(conversions.delete_stored_files, Attachment)
         post_save.connect(backends.after_turn_archived, ArchivedTurn)
         user_logged_in.connect(identity.adopt_guest_threads)
+        servers.when_serving(runs.serve)

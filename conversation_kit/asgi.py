@@ -14,23 +14,27 @@ __all__ = ["application", "lifespan"]
 
 http: Any = get_asgi_application()  # Sets Django up, which the imports below need.
 
+from .consumers import NO_LAYER  # noqa: E402
 from .routing import websocket_urlpatterns  # noqa: E402
-from .runs import get_hub  # noqa: E402
+from .runs import get_hub, serve  # noqa: E402
 
 if settings.DEBUG and apps.is_installed("django.contrib.staticfiles"):
     http = ASGIStaticFilesHandler(http)  # As runserver does, so that plain daphne shows the page.
 
 
 class NoSuchSocket(AsyncWebsocketConsumer):
-    channel_layer_alias = "conversation_kit.none"
+    """Turns down a socket on any other path."""
+
+    channel_layer_alias = NO_LAYER
 
     async def connect(self) -> None:
         await self.close()
 
 
 async def lifespan(scope: Any, receive: Any, send: Any) -> None:
-    """Lets live runs finish when a server other than Daphne shuts down."""
+    """Tells the kit when a server other than Daphne starts, and when it shuts down."""
     await receive()
+    serve()
     await send({"type": "lifespan.startup.complete"})
     await receive()
     await get_hub().drain()

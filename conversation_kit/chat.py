@@ -5,9 +5,7 @@ and guarantees apply, and open pages see the run live.
 """
 
 import asyncio
-import re
-import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,23 +13,22 @@ from typing import Any, Literal
 
 from ag_ui import core
 from asgiref.sync import sync_to_async
-from django.contrib.auth import get_user_model
-from django.db.transaction import TransactionManagementError
 from pydantic import TypeAdapter
 from pydantic_ai.messages import ModelMessage
 
 from . import runs
 from .concurrency import blocking
-from .concurrency.workers import in_database_thread
 from .db.transactions import kit_connection
-from .exceptions import Refused, RunFailed, ThreadNotFound, unreadable
-from .history import ParsedHistory, transcript
-from .identity import Identity, User
-from .models import THREAD_ID_PATTERN, Run, Thread
-from .requests import Decision, RunRequest
+from .exceptions import RunFailed, unreadable
+from .history import ParsedHistory, endings, transcript
+from .identity import User
+from .middleware import limits
+from .models import Run
 from .storage.backends import get_backend
-from .text.cleaning import fix_surrogates
-from .transports.ag_ui import decoder
+from .transports.ag_ui import encoder
+from .transports.python import arguments as checked
+from .transports.python import calls
+from .transports.python.arguments import Id
 
 __all__ = [
     "Answer",
@@ -43,14 +40,15 @@ __all__ = [
     "aresolve",
     "ask",
     "astream",
+    "asubmit",
     "deny",
     "get_messages",
     "resolve",
     "stream",
+    "submit",
 ]
 
-Id = str | uuid.UUID
-Start = Callable[[], Awaitable[runs.Runner]]
+Build = Callable[[], calls.Call]
 
 _events: TypeAdapter[core.Event] = TypeAdapter(core.Event)
 
@@ -66,6 +64,8 @@ class Answer:
     text: str
     #: The approvals that the thread now waits for.
     interrupts: Sequence[core.Interrupt]
+    #: Whether the provider ended the answer at its limit of length.
+    truncated: bool = False
 
 
 def ask(
@@ -81,7 +81,7 @@ def ask(
     With ``user``, the thread has to be theirs or new. Without, the run is the thread's owner's.
     Raises ``Refused``, ``ThreadNotFound`` or ``RunFailed``.
     """
-    return _wait(_asking(thread_id, prompt, user, agent, run_id))
+    return _wait(partial(calls.asking, thread_id, prompt, user, agent, run_id))
 
 
 async def aask(
@@ -93,8 +93,7 @@ async def aask(
     run_id: Id | None = None,
 ) -> Answer:
     """The async form of ``ask``. Cancelling it does not stop the run."""
-    start = await sync_to_async(_asking)(thread_id, prompt, user, agent, run_id)
-    return await _answer(await start())
+    return await _await(partial(calls.asking, thread_id, prompt, user, agent, run_id))
 
 
 def stream(
@@ -106,8 +105,8 @@ def stream(
     run_id: Id | None = None,
 ) -> Iterator[core.BaseEvent]:
     """Ask, and return the run's AG-UI events. Leaving them unread does not stop the run."""
-    start, loop = _asking(thread_id, prompt, user, agent, run_id), blocking.callers_loop()
-    return blocking.iterate(_events_of(blocking.submit(start(), loop).result()), loop)
+    runner, loop = _start(partial(calls.asking, thread_id, prompt, user, agent, run_id))
+    return blocking.iterate(_events_of(runner), loop)
 
 
 async def astream(
@@ -119,60 +118,97 @@ async def astream(
     run_id: Id | None = None,
 ) -> AsyncGenerator[core.BaseEvent, None]:
     """The async form of ``stream``. The run starts when the iteration does."""
-    start = await sync_to_async(_asking)(thread_id, prompt, user, agent, run_id)
-    async for event in _events_of(await start()):
+    runner = await _astart(partial(calls.asking, thread_id, prompt, user, agent, run_id))
+    async for event in _events_of(runner):
         yield event
+
+
+def submit(
+    thread_id: Id,
+    prompt: str,
+    *,
+    user: User = None,
+    agent: str = "default",
+    run_id: Id | None = None,
+) -> str:
+    """Leave a prompt for a server process to answer, and return its run id.
+
+    It is written in the caller's transaction, if there is one.
+    Raises ``Refused`` or ``ThreadNotFound``.
+    """
+    request = calls.asking(thread_id, prompt, user, agent, run_id).for_owner()
+    limits.check_sizes(request)
+    runs.submit(replace(request, retry=True))
+    kit_connection().on_commit(partial(runs.nudge, request.thread_id))
+    return request.run_id
+
+
+async def asubmit(
+    thread_id: Id,
+    prompt: str,
+    *,
+    user: User = None,
+    agent: str = "default",
+    run_id: Id | None = None,
+) -> str:
+    """The async form of ``submit``."""
+    return await sync_to_async(submit)(thread_id, prompt, user=user, agent=agent, run_id=run_id)
 
 
 def approve(
     thread_id: Id, interrupt_id: Id, *, by: User, arguments: Mapping[str, Any] | None = None
 ) -> Answer:
     """Approve a call, optionally with other arguments. The run goes on as the thread's owner."""
-    return _wait(_deciding(thread_id, interrupt_id, by, approved=True, arguments=arguments))
+    return _wait(
+        partial(calls.deciding, thread_id, interrupt_id, by, approved=True, arguments=arguments)
+    )
 
 
 async def aapprove(
     thread_id: Id, interrupt_id: Id, *, by: User, arguments: Mapping[str, Any] | None = None
 ) -> Answer:
     """The async form of ``approve``."""
-    deciding = sync_to_async(_deciding)
-    start = await deciding(thread_id, interrupt_id, by, approved=True, arguments=arguments)
-    return await _answer(await start())
+    return await _await(
+        partial(calls.deciding, thread_id, interrupt_id, by, approved=True, arguments=arguments)
+    )
 
 
 def deny(thread_id: Id, interrupt_id: Id, *, by: User, reason: str = "") -> Answer:
     """Deny a call. The model is told the reason, and answers."""
-    return _wait(_deciding(thread_id, interrupt_id, by, approved=False, reason=reason))
+    return _wait(
+        partial(calls.deciding, thread_id, interrupt_id, by, approved=False, reason=reason)
+    )
 
 
 async def adeny(thread_id: Id, interrupt_id: Id, *, by: User, reason: str = "") -> Answer:
     """The async form of ``deny``."""
-    deciding = sync_to_async(_deciding)
-    start = await deciding(thread_id, interrupt_id, by, approved=False, reason=reason)
-    return await _answer(await start())
+    return await _await(
+        partial(calls.deciding, thread_id, interrupt_id, by, approved=False, reason=reason)
+    )
 
 
 def resolve(thread_id: Id, tool_call_id: str, result: str) -> Answer:
     """Give the result of a call that raised ``CallDeferred``. The run goes on as the owner."""
-    return _wait(_resolving(thread_id, tool_call_id, result))
+    return _wait(partial(calls.resolving, thread_id, tool_call_id, result))
 
 
 async def aresolve(thread_id: Id, tool_call_id: str, result: str) -> Answer:
     """The async form of ``resolve``."""
-    start = await sync_to_async(_resolving)(thread_id, tool_call_id, result)
-    return await _answer(await start())
+    return await _await(partial(calls.resolving, thread_id, tool_call_id, result))
 
 
 def get_messages(thread_id: Id) -> list[ModelMessage]:
     """Return a thread's settled messages, whoever owns it. A new thread has none."""
-    return _copy_of(get_backend().read(_thread_id(thread_id)))
+    return _copy_of(get_backend().read(checked.thread_id(thread_id)))
 
 
 async def aget_messages(thread_id: Id) -> list[ModelMessage]:
     """The async form of ``get_messages``."""
     if await sync_to_async(lambda: kit_connection().in_atomic_block)():
         return await sync_to_async(get_messages)(thread_id)  # Only that connection sees its rows.
-    return await asyncio.to_thread(_copy_of, await get_backend().aread(_thread_id(thread_id)))
+    return await asyncio.to_thread(
+        _copy_of, await get_backend().aread(checked.thread_id(thread_id))
+    )
 
 
 def _copy_of(history: ParsedHistory) -> list[ModelMessage]:
@@ -181,122 +217,22 @@ def _copy_of(history: ParsedHistory) -> list[ModelMessage]:
     return deepcopy(list(history.messages))  # The cache shares them with live chats.
 
 
-async def start_decided(thread_id: str, decision: Decision, by: User) -> runs.Runner:
-    request = await _as_owner(thread_id)
-    approver = None if by == request.user else by
-    return await runs.start(replace(request, decisions=[decision], approver=approver))
+def _start(build: Build) -> tuple[runs.Runner, asyncio.AbstractEventLoop]:
+    call, loop = _built(build), blocking.callers_loop()
+    return blocking.submit(call.start(), loop).result(), loop
 
 
-async def _as_owner(thread_id: str) -> RunRequest:
-    if (identity := await in_database_thread(_owner_of, thread_id)) is None:
-        raise ThreadNotFound(thread_id)
-    return RunRequest(thread_id=thread_id, identity=identity)
+async def _astart(build: Build) -> runs.Runner:
+    return await (await sync_to_async(_built)(build)).start()
 
 
-# These three run on the caller's thread, which has its transaction and can load its lazy user.
+def _built(build: Build) -> calls.Call:
+    checked.require_autocommit()
+    return build()
 
 
-def _asking(thread_id: Id, prompt: str, user: User, agent: str, run_id: Id | None) -> Start:
-    _require_autocommit()
-    identity = Identity() if user is None else Identity(user=_loaded(user))
-    blank = RunRequest(thread_id=_thread_id(thread_id), identity=identity, agent=agent)
-    frame = {"prompt": _text("prompt", prompt), "runId": run_id and _id("run_id", run_id)}
-    request = decoder.decode_run(frame, blank)
-
-    async def start() -> runs.Runner:
-        owner = await in_database_thread(_owner_of, request.thread_id) if user is None else None
-        return await runs.start(replace(request, identity=owner or identity))
-
-    return start
-
-
-def _deciding(
-    thread_id: Id,
-    interrupt_id: Id,
-    by: User,
-    *,
-    approved: bool,
-    reason: str = "",
-    arguments: Mapping[str, Any] | None = None,
-) -> Start:
-    _require_autocommit()
-    if not isinstance(arguments, Mapping | None):
-        raise TypeError(f"arguments must be a mapping, not {type(arguments).__name__}.")
-    decision = Decision(
-        interrupt_id=_id("interrupt_id", interrupt_id),
-        approved=approved,
-        reason=_text("reason", reason),
-        arguments=arguments,
-    )
-    return partial(start_decided, _thread_id(thread_id), decision, _loaded(by))
-
-
-def _in_transaction() -> bool:
-    return kit_connection().in_atomic_block
-
-
-def _resolving(thread_id: Id, tool_call_id: str, result: str) -> Start:
-    _require_autocommit()
-    checked_id = _thread_id(thread_id)
-    results = {_text("tool_call_id", tool_call_id): _text("result", result)}
-
-    async def start() -> runs.Runner:
-        return await runs.start(replace(await _as_owner(checked_id), deferred_results=results))
-
-    return start
-
-
-def _require_autocommit() -> None:
-    if _in_transaction():
-        raise TransactionManagementError(
-            "A run cannot start inside a transaction: it uses other connections, which would not "
-            "see the transaction's rows and could wait for its locks. Use transaction.on_commit(), "
-            "@transaction.non_atomic_requests on a view, or conversation_kit.testing.Script in "
-            "a TestCase."
-        )
-
-
-def _loaded(user: User) -> User:
-    if not getattr(user, "is_authenticated", True):
-        raise Refused("forbidden", "The user is not signed in.")
-    if not isinstance(user, get_user_model()) or user._state.adding:
-        raise TypeError(f"Expected a saved user, not {user!r}.")
-    # Not the lazy object itself, which would keep its request alive for as long as the run.
-    return getattr(user, "_wrapped", user)
-
-
-def _text(name: str, value: str) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
-    return fix_surrogates(value)
-
-
-def _id(name: str, value: Id) -> str:
-    return _text(name, str(value) if isinstance(value, uuid.UUID) else value)
-
-
-def _thread_id(value: Id) -> str:
-    if not re.fullmatch(THREAD_ID_PATTERN, thread_id := _id("thread_id", value)):
-        raise Refused("invalid", "A thread id is 1 to 128 ASCII letters, digits, - and _.")
-    return thread_id
-
-
-def _owner_of(thread_id: str) -> Identity | None:
-    threads = Thread.objects.select_related("owner")
-    row = threads.defer("conversation").filter(pk=thread_id).first()
-    if row is None:
-        return None
-    if row.owner:
-        return Identity(user=row.owner)
-    if row.guest:
-        network = row.runs.order_by("-pk").values_list("payer", flat=True).first()
-        return Identity(guest=row.guest, network=network or "")
-    return Identity()
-
-
-def _wait(start: Start) -> Answer:
-    loop = blocking.callers_loop()
-    runner = blocking.submit(start(), loop).result()
+def _wait(build: Build) -> Answer:
+    runner, loop = _start(build)
     answer = blocking.submit(_answer(runner), loop)
     try:
         return answer.result()
@@ -306,26 +242,31 @@ def _wait(start: Start) -> Answer:
         raise
 
 
+async def _await(build: Build) -> Answer:
+    return await _answer(await _astart(build))
+
+
 async def _events_of(runner: runs.Runner) -> AsyncGenerator[core.BaseEvent, None]:
     async for events in runner.log.follow():
-        for event in events:
-            yield _events.validate_python(event)
+        for frame in encoder.frames(events):
+            yield _events.validate_python(frame)
 
 
 async def _answer(runner: runs.Runner) -> Answer:
-    async for _ in runner.log.follow():
-        pass
-    last = runner.log.since(0)[-1]
-    if last["type"] == "RUN_ERROR":
-        failure = RunFailed(last["code"], last["message"])
+    while (ended := runner.log.outcome) is None:
+        await runner.log.changed()
+    if ended.cause:
+        failure = RunFailed(ended.cause, endings.message_for(ended.cause))
         if runner.run.error:
             failure.add_note(runner.run.error)  # For tracebacks; ``str()`` leaves it out.
-        raise failure
-    outcome = last["outcome"]
-    said = transcript.entries(runner.turn.messages())
+        raise failure from runner.error
+    asks = [core.Interrupt.model_validate(ask) for ask in encoder.interrupts(ended.open_calls)]
+    is_stopped = ended.status == Run.Status.STOPPED
+    said = transcript.entries(runner.call.progress().messages)
     return Answer(
-        outcome=outcome["type"],
-        output=runner.turn.output if outcome["type"] == "success" else None,
+        outcome="interrupt" if asks else "cancelled" if is_stopped else "success",
+        output=runner.call.output if ended.status == Run.Status.FINISHED else None,
         text="\n\n".join(entry.text for entry in said if entry.kind == "assistant" and entry.text),
-        interrupts=[core.Interrupt.model_validate(i) for i in outcome.get("interrupts", ())],
+        interrupts=asks,
+        truncated=ended.truncated,
     )

@@ -37,6 +37,7 @@ class Conf:
 
     RATE_LIMIT = Setting[int | None](30)
     MAX_LIVE_RUNS = Setting(10)
+    MAX_WAITING_PROMPTS = Setting(10)
     MAX_SOCKETS = Setting(50)
     MAX_FRAMES_PER_SECOND = Setting(20)
 
@@ -45,6 +46,7 @@ class Conf:
     MAX_HISTORY_BYTES = Setting(MIB // 2)
     MAX_THREAD_BYTES = Setting(32 * MIB)
     MAX_RUN_SECONDS = Setting[float](600)
+    MAX_RUN_RETRIES = Setting(2)
 
     MAX_ATTACHMENTS = Setting(10)
     MAX_ATTACHMENT_BYTES = Setting(25 * MIB)

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from autobahn.exception import Disconnected
+from channels import DEFAULT_CHANNEL_LAYER
 from channels.consumer import get_handler_name
 from channels.exceptions import StopConsumer
 from channels.generic.websocket import AsyncWebsocketConsumer
@@ -18,16 +19,16 @@ from django.utils import translation
 from django.utils.translation import gettext
 
 from . import runs
-from .concurrency import blocking
 from .concurrency.workers import in_database_thread, in_site_thread
 from .conf import conf
 from .exceptions import Refused, ThreadNotFound, unavailable
 from .identity import Identity
 from .requests import RunRequest
+from .runs.events import RunStarted
 from .transports import handshake
-from .transports.ag_ui import decoder, encoder
-from .transports.ag_ui.encoder import Event
-from .transports.socket.frame_rate import FrameBudget
+from .transports.ag_ui import decoder, encoder, own_frames
+from .transports.ag_ui.encoder import Frame
+from .transports.socket.frame_rate import FrameBudget, Inbox
 from .transports.socket.html_frames import HtmlFrames
 
 __all__ = ["ChatConsumer"]
@@ -35,6 +36,8 @@ __all__ = ["ChatConsumer"]
 logger = logging.getLogger("conversation_kit")
 
 SUBPROTOCOL = "ag-ui"
+#: Names no layer, so a socket gets no channel: the process has one for all its sockets.
+NO_LAYER = "conversation_kit.none"
 
 #: What sending raises, under Daphne and under other servers, before the disconnect is delivered.
 CLIENT_GONE = (Disconnected, OSError)
@@ -49,15 +52,22 @@ RECHECK_SECONDS = 5.0
 
 
 class ChatConsumer(AsyncWebsocketConsumer):
-    # Names no layer, so the socket gets no channel: the process has one for all its sockets.
-    channel_layer_alias = "conversation_kit.none"
+    """One client's socket on one thread."""
+
+    channel_layer_alias = NO_LAYER
 
     thread_id: str
     agent: str
     identity: Identity
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.groups is not None and cls.channel_layer_alias == NO_LAYER:
+            cls.channel_layer_alias = DEFAULT_CHANNEL_LAYER
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._inbox, self._budget = Inbox(), FrameBudget()
         self._closed = False
         self._writer: asyncio.Task[None] | None = None
         self._joined = asyncio.Event()
@@ -65,14 +75,15 @@ class ChatConsumer(AsyncWebsocketConsumer):
         self._own_run = ""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        self._budget = FrameBudget(receive)
+        reader = asyncio.create_task(self._inbox.fill_from(receive))
         try:
-            await super().__call__(scope, receive, send)
+            await super().__call__(scope, self._inbox.get, send)
         except asyncio.CancelledError:
             if not runs.get_hub().draining:
                 raise
-            await self._see_runs_out(receive)
+            await self._see_runs_out()
         finally:
+            reader.cancel()
             if self._writer:
                 self._writer.cancel()
 
@@ -82,11 +93,13 @@ class ChatConsumer(AsyncWebsocketConsumer):
 
     async def websocket_disconnect(self, message: Any) -> None:
         self._closed = True
+        for group in self.groups or ():
+            await self.channel_layer.group_discard(group, self.channel_name)
         await self.disconnect(message.get("code", 1005))
         raise StopConsumer
 
     async def connect(self) -> None:
-        blocking.use_this_loop()
+        runs.serve()
         request = handshake.as_request(self.scope)
         if not handshake.origin_is_trusted(request):
             await self.close()
@@ -117,10 +130,10 @@ class ChatConsumer(AsyncWebsocketConsumer):
         if self._closed:
             return
         within_rate, run_id = self._budget.spend(), None
-        if self._budget.flooded:
+        if self._budget.exhausted or self._inbox.overflowed:
+            self._inbox.overflowed = True
             await self._close_with(TOO_MANY)
-            await self._budget.discard_the_rest()
-            await self.websocket_disconnect({"code": TOO_MANY})
+            return
         try:
             if text_data is None and within_rate:
                 raise Refused("invalid", "The frame is binary; send JSON as text.")
@@ -130,12 +143,12 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 raise Refused("rate_limited", gettext("Too many requests. Slow down."))
             await self._act(data)
         except Refused as refusal:
-            await self._send_frame(decoder.refused_frame(refusal, run_id))
+            await self._send_frame(own_frames.refused(refusal, run_id))
         except ThreadNotFound:
             await self._close_with(NOT_FOUND)
         except DatabaseError:
             logger.warning("The database failed a request on thread %s", self.thread_id)
-            await self._send_frame(decoder.refused_frame(unavailable(), run_id))
+            await self._send_frame(own_frames.refused(unavailable(), run_id))
 
     async def _act(self, data: dict[str, Any]) -> None:
         # Stop and ping have to work while the database is away; a new run does not.
@@ -145,11 +158,12 @@ class ChatConsumer(AsyncWebsocketConsumer):
         match decoder.decode(data, blank):
             case RunRequest() as request:
                 self._own_run = request.run_id
-                await runs.start(request)
+                if isinstance(started := await runs.start(request), runs.Queued):
+                    await self._send_frame(own_frames.queued(started))
             case decoder.Stop(run_id):
                 await runs.stop(self.thread_id, self.identity, run_id)
             case decoder.Ping():
-                await self._send_frame(decoder.PONG)
+                await self._send_frame(own_frames.PONG)
 
     async def _write(self) -> None:
         expiry = asyncio.timeout(_seconds_until(self.identity.expires_at))
@@ -173,17 +187,24 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 logger.exception("Closed a socket on thread %.128r", self.thread_id)
                 await self._close_with(UNAVAILABLE)
 
-    async def _frames_for(self, update: runs.Snapshot | list[Event]) -> list[Event]:
+    async def _frames_for(self, update: runs.Update) -> list[Frame]:
+        if isinstance(update, runs.QueueChanged):
+            return [own_frames.queue(update.waiting)]
         if isinstance(update, runs.Snapshot):
-            frame = decoder.thread_frame(update)
+            frame = own_frames.thread(update)
             return await self._html.for_snapshot(update, frame) if self._html else [frame]
-        return await self._html.for_events(update) if self._html else update
+        frames = encoder.frames(update)
+        return await self._html.for_events(frames) if self._html else frames
 
-    def _needs_recheck(self, update: runs.Snapshot | list[Event]) -> bool:
+    def _needs_recheck(self, update: runs.Update) -> bool:
         if time.monotonic() - self._verified_at > RECHECK_SECONDS:
             return True
-        first = update[0] if isinstance(update, list) else {}
-        return first.get("type") == "RUN_STARTED" and first["runId"] != self._own_run
+        match update:  # What someone else has sent may come from a later sign-in.
+            case [RunStarted(run_id=run_id), *_]:
+                return run_id != self._own_run
+            case runs.QueueChanged(waiting=[*_, newest]):
+                return newest.run_id != self._own_run
+        return False
 
     async def _identify(self) -> Identity | None:
         self._verified_at = time.monotonic()
@@ -203,15 +224,15 @@ class ChatConsumer(AsyncWebsocketConsumer):
         self.identity = identity
         return True
 
-    async def _see_runs_out(self, receive: Any) -> None:
+    async def _see_runs_out(self) -> None:
         """Daphne cancels every socket as shutdown begins, but the runs have a grace period."""
-        reading = asyncio.create_task(await_many_dispatch([receive], self.dispatch))
+        reading = asyncio.create_task(await_many_dispatch([self._inbox.get], self.dispatch))
         await asyncio.wait([reading, runs.get_hub().drain()], return_when=asyncio.FIRST_COMPLETED)
         if not reading.cancel():
             reading.exception()
         await self._close_with(UNAVAILABLE)
 
-    async def _send_frame(self, frame: Event) -> None:
+    async def _send_frame(self, frame: Frame) -> None:
         if not self._closed:
             with suppress(*CLIENT_GONE):
                 await self.send(encoder.encode(frame))

@@ -7,6 +7,7 @@ STATUSES = {
     "not_found": 404,
     "busy": 409,
     "duplicate": 409,
+    "stale": 409,
     "unreadable": 409,
     "too_large": 413,
     "not_json": 415,
@@ -35,6 +36,14 @@ class Refused(ChatError):
     """A run was not started, and nothing changed."""
 
 
+class AlreadyDecided(Refused):
+    """An approval was answered before. ``decision`` is ``approved`` or ``denied``."""
+
+    def __init__(self, code: str, message: str, decision: str = "") -> None:
+        super().__init__(code, message)
+        self.decision = decision
+
+
 class RunFailed(ChatError):
     """A run ended in an error. Its prompt and partial answer are stored."""
 
@@ -50,6 +59,14 @@ def http_status(code: str) -> int:
 def unreadable(cause: str) -> Refused:
     message = gettext("This chat's stored conversation cannot be read: %(cause)s.")
     return Refused("unreadable", message % {"cause": cause})
+
+
+def busy() -> Refused:
+    return Refused("busy", gettext("An answer is still being written."))
+
+
+def duplicate() -> Refused:
+    return Refused("duplicate", gettext("This message was already received."))
 
 
 def unavailable() -> Refused:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ag_ui.core import Context, Tool
 from pydantic_ai.messages import ModelMessage, UserContent
@@ -26,7 +26,7 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Untrusted:
-    """What a client sent besides its question. The runner never reads it."""
+    """What a client sent besides its question. Only middleware reads it."""
 
     history: Sequence[ModelMessage] = ()
     files: Sequence[UserContent] = ()
@@ -53,6 +53,17 @@ class RunRequest:
     attachments: Sequence[uuid.UUID] = ()
     #: The id of a user message to redo: as it was, or with ``prompt`` in its place.
     replace: str = ""
+    #: The question before the new turn in the client's chat, which tells an edit from a reused id.
+    previous_prompt: str | None = None
+    #: The id of the last message that the client shows. A redo from an older view is refused.
+    latest: str = ""
+
+    #: Whether the kit takes the answer up again after a crash, a shutdown or a passing fault.
+    retry: bool = False
+    #: Whether a prompt waits when a run is live or a call is open.
+    if_busy: Literal["refuse", "queue"] = "refuse"
+    #: Whether this prompt has been waiting, and its turn has come.
+    waited: bool = False
 
     decisions: Sequence[Decision] = ()
     #: Who made the decisions, when it was not the thread's owner.

@@ -11,5 +11,8 @@ run_started = Signal()
 #: Arguments: ``run``, ``thread_id``. Sent for every ending; see ``run.status``.
 run_finished = Signal()
 
+#: Arguments: ``thread_id``, ``run_id``, ``refusal``. Sent when a request is not accepted.
+run_refused = Signal()
+
 #: Arguments: ``thread_id``.
 thread_deleted = Signal()

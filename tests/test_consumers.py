@@ -43,6 +43,7 @@ async def test_opening_a_socket_stores_nothing(connect):
         "messages": [],
         "older": None,
         "interrupts": [],
+        "queued": [],
     }
     assert await socket.quiet()
     assert not await Thread.objects.aexists()
@@ -250,7 +251,7 @@ async def test_nothing_is_left_behind_by_a_closed_socket(connect, hub):
     await socket.ask("hi")
     await socket.close()
 
-    await eventually(lambda: not (hub.sockets or hub.audience.watchers or hub.runners))
+    await eventually(lambda: not (hub.sockets or hub.broadcaster.watchers or hub.runners))
     assert await sync_to_async(Thread.objects.count)() == 1
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from conversation_kit import checks
 from conversation_kit.conf import PREFIX
-from conversation_kit.runs import failures
+from conversation_kit.history import endings
 from tests.support.example import clean_environment
 from tests.support.servers import ROOT
 
@@ -62,4 +62,4 @@ def test_every_setting_and_check_is_documented():
 
 
 def test_every_error_code_is_documented():
-    assert [code for code in failures.MESSAGES if f"`{code}`" not in text("protocol.md")] == []
+    assert [code for code in endings.MESSAGES if f"`{code}`" not in text("protocol.md")] == []

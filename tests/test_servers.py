@@ -1,4 +1,4 @@
-"""Under Uvicorn, where the ASGI lifespan does what a Twisted trigger does under Daphne."""
+"""Under Uvicorn, which starts and stops in other ways than Daphne."""
 
 import asyncio
 
@@ -25,8 +25,8 @@ async def test_both_transports_and_a_graceful_stop(serve, connect, gate):
     await socket.until("TEXT_MESSAGE_CONTENT")
 
     server.process.terminate()
-    await socket.close_code()
     gate.touch()
+    assert text_of(await socket.until()) == "!"
 
     await asyncio.to_thread(server.process.wait, 30)
     assert words_of(await stored_messages())[-1] == "So far!"

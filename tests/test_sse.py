@@ -153,7 +153,7 @@ async def test_rejoining_gives_the_history_and_the_live_run(browser, hub):
     assert [m["content"] for m in snapshot["messages"]] == ["one", "You said: one", SLOW]
     assert text_of(events + await stream.until()) == "Half"
     await stream.end()
-    assert not hub.sockets and not hub.audience.watchers
+    assert not hub.sockets and not hub.broadcaster.watchers
 
 
 async def test_rejoining_an_idle_thread_gives_its_open_approvals(browser):

@@ -11,6 +11,7 @@ from django.db.models import Q, QuerySet
 from django.utils.translation import gettext
 
 from conversation_kit.assistants import PendingCall, call_hook, get_assistant
+from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.identity import Identity, User
 from conversation_kit.models import Approval, Attachment, Thread
@@ -45,6 +46,19 @@ def owns(identity: Identity, thread: Owned) -> bool:
     return thread.owner_id is None and thread.guest == identity.guest
 
 
+def owner_of(thread_id: str) -> Identity | None:
+    """Return who a thread's runs are for, when nobody in particular is asking."""
+    threads = Thread.objects.select_related("owner").defer("conversation")
+    if (row := threads.filter(pk=thread_id).first()) is None:
+        return None
+    if row.owner:
+        return Identity(user=row.owner)
+    if row.guest:
+        network = row.runs.order_by("-pk").values_list("payer", flat=True).first()
+        return Identity(guest=row.guest, network=network or "")
+    return Identity()
+
+
 def own_threads(identity: Identity) -> QuerySet[Thread]:
     return Thread.objects.filter(_owned_by(identity))
 
@@ -56,11 +70,17 @@ def own_attachments(identity: Identity) -> QuerySet[Attachment]:
 async def open_thread(thread_id: str, identity: Identity) -> StoredThread:
     """Read a thread that is theirs or new. Any other raises ``ThreadNotFound``."""
     stored = await read_thread(thread_id)
+    check_owns(thread_id, identity, stored.row, stored.history.text)
+    return stored
+
+
+def check_owns(
+    thread_id: str, identity: Identity, row: Thread | None, text: str | None = None
+) -> None:
     # Text that was put straight into the store has no owner, and is not there for the taking.
-    thread = stored.row or (None if stored.history.text is None else Thread())
+    thread = row or (None if text is None else Thread())
     if thread and not owns(identity, thread):
         raise ThreadNotFound(thread_id)
-    return stored
 
 
 def staff_may(user: User, action: StaffAction) -> bool:
@@ -88,7 +108,15 @@ def readable_attachments(identity: Identity) -> QuerySet[Attachment]:
 
 async def check_may_chat(request: RunRequest) -> None:
     if not await call_hook(get_assistant(request.agent).can_chat, request.user):
-        raise Refused("forbidden", gettext("You do not have access to this assistant."))
+        raise _no_access()
+
+
+async def check_may_still_chat(request: RunRequest) -> None:
+    """For a request that was stored, and whose sender is not here to show their sign-in."""
+    is_deactivated = request.user.pk is not None and not request.user.is_active
+    if is_deactivated or request.agent not in conf.AGENTS:
+        raise _no_access()
+    await check_may_chat(request)
 
 
 async def may_approve(
@@ -101,6 +129,10 @@ async def may_approve(
         owner=request.user,
     )
     return bool(await call_hook(get_assistant(request.agent).can_approve, actor, call))
+
+
+def _no_access() -> Refused:
+    return Refused("forbidden", gettext("You do not have access to this assistant."))
 
 
 def _owned_by(identity: Identity) -> Q:

@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from conversation_kit import chat
 from conversation_kit.models import Approval
 from conversation_kit.rendering import documents
-from conversation_kit.requests import Decision
+from conversation_kit.transports.python import calls
 
 
 class DecisionForm(forms.Form):
@@ -46,10 +46,10 @@ class DecisionForm(forms.Form):
         )
         user = request.user
         if isinstance(request, ASGIRequest):
-            decision = Decision(
-                interrupt_id=key, approved=approved, reason=reason, arguments=arguments
+            call = calls.deciding(
+                thread_id, key, user, approved=approved, reason=reason, arguments=arguments
             )
-            async_to_sync(chat.start_decided)(thread_id, decision, user)
+            async_to_sync(call.start)()
         # Under WSGI no event loop outlives the call, so it has to wait for the run.
         elif approved:
             chat.approve(thread_id, key, by=user, arguments=arguments)

@@ -19,11 +19,12 @@ from django.views.decorators.http import require_POST, require_safe
 
 from conversation_kit import runs
 from conversation_kit.access import policy
-from conversation_kit.exceptions import ChatError, RunFailed, ThreadNotFound
+from conversation_kit.exceptions import AlreadyDecided, ChatError, RunFailed, ThreadNotFound
 from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.models import Approval, Thread
 from conversation_kit.rendering import documents
 from conversation_kit.retention import cleanup
+from conversation_kit.runs.recovery import dead_runs
 from conversation_kit.storage.backends import get_backend
 from conversation_kit.transfer import exporting
 
@@ -93,7 +94,7 @@ class ThreadPages(ReadOnlyAdmin):
         if request.method == "POST" or not self.has_view_permission(request):
             raise PermissionDenied
         thread = self.get_object(request, unquote(object_id))
-        if thread and cleanup.dead_runs().filter(thread=thread).exists():
+        if thread and dead_runs().filter(thread=thread).exists():
             cleanup.settle_dead_run(thread.pk)
             thread = self.get_object(request, thread.pk)
         if thread is None:
@@ -131,17 +132,21 @@ class ThreadPages(ReadOnlyAdmin):
         if not form.is_valid():
             return self._page(request, thread, refused_form=form)
         approved = form.cleaned_data["decision"] == "approve"
+        done = gettext("The call was approved.") if approved else gettext("The call was denied.")
         try:
             form.submit(request)
         except ThreadNotFound:
             return self._gone(request)
+        except AlreadyDecided as repeat:  # As by a double click.
+            if (repeat.decision == "approved") != approved:
+                return self._back(request, thread, repeat.message, messages.WARNING)
+            return self._back(request, thread, done)
         except RunFailed as error:  # The decision itself stands.
             self.message_user(request, error.message, messages.WARNING)
         except ChatError as error:
             message = gettext("Nothing was decided. %(cause)s") % {"cause": error.message}
             return self._back(request, thread, message, messages.ERROR)
         self.log_change(request, thread, f"{'Approved' if approved else 'Denied'} call {key}.")
-        done = gettext("The call was approved.") if approved else gettext("The call was denied.")
         return self._back(request, thread, done)
 
     def _page(
@@ -151,7 +156,7 @@ class ThreadPages(ReadOnlyAdmin):
         extra_context: Any = None,
         refused_form: DecisionForm | None = None,
     ) -> HttpResponse:
-        rows = thread.runs.defer("prompt", "checkpoint").order_by("-pk")
+        rows = thread.runs.defer("input", "prompt", "checkpoint").order_by("-pk")
         shown_runs = [reading.ShownRun(run) for run in rows]
         keys = [str(run.key) for run in rows]
         sought_run = next((n for n, key in enumerate(keys) if key == request.GET.get("run")), 0)

@@ -18,7 +18,7 @@ from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import ArchivedTurn, Feedback, Run, Thread
 from conversation_kit.rendering import documents
-from conversation_kit.runs.journal import Checkpoint
+from conversation_kit.runs.checkpoints import Checkpoint
 from conversation_kit.storage.backends import StoreFailed, get_backend
 from conversation_kit.text.cleaning import database_safe
 from conversation_kit.transports.ag_ui import encoder
@@ -150,7 +150,7 @@ class Reader:
         if run is None:
             return []
         asked = transcript.entries(ParsedHistory.parse(run.prompt).messages, staff=True)
-        so_far = transcript.entries(Checkpoint.load(run.checkpoint).messages, staff=True)
+        so_far = transcript.entries(Checkpoint.of(run).progress.messages, staff=True)
         answer = [entry for entry in so_far if entry.kind not in {"user", "system"}]
         return [self._shown(entry) for entry in [*asked, *answer]]
 

@@ -66,7 +66,7 @@ class FailedRunAdmin(ReviewAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         ended = Q(status__in=[Run.Status.FAILED, Run.Status.INTERRUPTED])
-        runs = super().get_queryset(request).defer("prompt", "checkpoint")
+        runs = super().get_queryset(request).defer("input", "prompt", "checkpoint")
         return runs.filter(ended | (Q(live=True) & lease_lapsed()))
 
     @admin.display(description=_("thread"))

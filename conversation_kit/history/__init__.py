@@ -1,8 +1,11 @@
 """Pydantic AI's messages as they are stored and, in ``transcript``, as people read them."""
 
-from .marking import MARKS, marked, marks
+from .marking import KEPT_TURNS, MARKS, marked, marks
 from .serialization import ParsedHistory, describe, dump, load, serialize
 from .turns import (
+    NEVER_RAN,
+    UNKNOWN,
+    WITHDRAWN,
     Result,
     closing_results,
     find_prompt,
@@ -14,7 +17,11 @@ from .turns import (
 )
 
 __all__ = [
+    "KEPT_TURNS",
     "MARKS",
+    "NEVER_RAN",
+    "UNKNOWN",
+    "WITHDRAWN",
     "ParsedHistory",
     "Result",
     "closing_results",

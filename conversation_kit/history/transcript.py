@@ -31,7 +31,7 @@ from pydantic_core import to_json
 from conversation_kit.text import json_values
 from conversation_kit.text.cleaning import as_title, fix_surrogates
 
-from . import marking, turns
+from . import endings, marking, turns
 
 PAGE_ENTRIES = 50
 PAGE_BYTES = 360 * 1024
@@ -71,9 +71,13 @@ class Entry:
     outcome: str = ""
     #: On a call and its result: the "tool" is the agent's structured output.
     is_output: bool = False
+    #: On a denied result: the user took back a request that waited for someone else.
+    withdrawn: bool = False
     client_supplied: bool = False
-    #: On the last entry of a run that was cut short: stopped, failed or interrupted.
+    #: On the last entry of a run that was cut short: stopped, failed, interrupted or truncated.
     ending: str = ""
+    #: Why it failed or was interrupted: a key of ``endings.MESSAGES``.
+    cause: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +102,12 @@ class EntryIds:
         series = f"result-{entry.tool_call_id[:64]}" if entry.kind == "result" else entry.kind
         self.counts[series] += 1
         return replace(entry, id=f"{self.prefix}-{series}-{self.counts[series]}")
+
+    def skip(self, entry: Entry) -> None:
+        """Go on counting after an entry that has its id."""
+        series, _, number = entry.id.removeprefix(f"{self.prefix}-").rpartition("-")
+        if entry.id.startswith(self.prefix) and number.isdecimal():
+            self.counts[series] = int(number)
 
 
 def page(
@@ -133,6 +143,13 @@ def title_of(messages: Sequence[ModelMessage]) -> str:
     prompts = (turns.prompt_of(message) for message in messages)
     entry = next((entry_for(prompt) for prompt in prompts if prompt), None)
     return as_title(entry.text or "".join(file.name for file in entry.files[:1])) if entry else ""
+
+
+def words_and_files(question: ModelMessage) -> tuple[str, list[UserContent]]:
+    prompt = turns.prompt_of(question)
+    assert prompt
+    items = [prompt.content] if isinstance(prompt.content, str) else prompt.content
+    return _user_entry(items).text, [item for item in items if files_in([item])]
 
 
 def newest_first(
@@ -200,9 +217,10 @@ def _run_entries(
             if staff or not _for_staff_only(entry):
                 found.append(entry)
         if found and (ending := marks.get("ending")):
-            found[-1] = replace(found[-1], ending=str(ending))
+            cause = marks.get("cause") or endings.USUAL_CAUSES.get(str(ending), "")
+            found[-1] = replace(found[-1], ending=str(ending), cause=str(cause))
         elif len(found) > count and _cut_off_elsewhere(messages, index, end):
-            found[-1] = replace(found[-1], ending="interrupted")
+            found[-1] = replace(found[-1], ending="interrupted", cause="interrupted")
     return found
 
 
@@ -274,7 +292,8 @@ def _tool_entry(part: BaseToolCallPart | BaseToolReturnPart, staff: bool) -> Ent
     )
     if isinstance(part, BaseToolCallPart):
         return replace(entry, text=arguments_text(part))
-    entry = replace(entry, kind="result", outcome=part.outcome)
+    withdrawn = part.outcome == "denied" and str(part.content).startswith(turns.WITHDRAWN)
+    entry = replace(entry, kind="result", outcome=part.outcome, withdrawn=withdrawn)
     if part.ui_visibility == "redacted" and not staff:
         return replace(entry, text=REDACTED)
     part = replace(part, content=json_values.json_safe(part.content))

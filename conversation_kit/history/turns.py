@@ -19,13 +19,16 @@ from .marking import marks
 class Result(NamedTuple):
     """What the model is told of a call that no tool answers."""
 
-    outcome: Literal["success", "denied", "interrupted"]
+    outcome: Literal["success", "denied", "interrupted", "skipped"]
     text: str
 
 
 UNKNOWN = Result(
     "interrupted", "The run ended before this call returned. It may or may not have taken effect."
 )
+NEVER_RAN = Result("skipped", "The run ended before this call began, so it did not run.")
+#: Begins the denial of a call that waited for someone else, by the user who had asked for it.
+WITHDRAWN = "The user withdrew the request, so the tool call did not run."
 
 
 def prompt_of(message: ModelMessage) -> UserPromptPart | None:

@@ -1,5 +1,6 @@
 """Limits on the size of a request, and on how much one owner may run and spend."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, time, timedelta
 from functools import partial
@@ -13,30 +14,45 @@ from django.utils.translation import gettext
 
 from conversation_kit import history
 from conversation_kit.assistants import Budget, call_hook, get_assistant
+from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
-from conversation_kit.models import Run, lease_lapsed
+from conversation_kit.models import Run, WaitingPrompt, lease_lapsed
 from conversation_kit.requests import RunRequest
 
 from .chain import Handler
 
 
 class LimitsMiddleware:
+    """Refuses what is too large, and adds the owner's rate limits and budgets to the quotas."""
+
     def __init__(self, get_response: Handler) -> None:
         self.get_response = get_response
 
     async def __call__(self, request: RunRequest) -> Any:
-        _check_sizes(request)
+        if request.approver:  # The owner's limits must not keep staff from deciding.
+            return await self.get_response(request)
+        check_sizes(request)
         quotas = list(request.quotas)
-        if payer := request.identity.payer:
-            if conf.rate_limited:
-                quotas.append(partial(_check_rate, payer))
-            budgets = await call_hook(get_assistant(request.agent).get_budgets, request.user)
-            quotas += [partial(_check_budget, payer, budget) for budget in budgets]
+        if request.identity.payer and conf.rate_limited:
+            quotas.append(partial(_check_rate, request))
+        quotas += await _budget_checks(request)
         return await self.get_response(replace(request, quotas=quotas))
 
 
-def _check_sizes(request: RunRequest) -> None:
+async def check_budgets(request: RunRequest) -> None:
+    for check in await _budget_checks(request):
+        await in_database_thread(check)
+
+
+async def _budget_checks(request: RunRequest) -> list[Callable[[], None]]:
+    if not (payer := request.identity.payer):
+        return []
+    budgets = await call_hook(get_assistant(request.agent).get_budgets, request.user)
+    return [partial(_check_budget, payer, budget) for budget in budgets]
+
+
+def check_sizes(request: RunRequest) -> None:
     texts = [request.prompt, *request.tool_results.values(), *(d.reason for d in request.decisions)]
     if max(map(len, texts)) > conf.MAX_PROMPT_CHARS:
         message = gettext("The message is longer than %(limit)s characters.")
@@ -58,13 +74,17 @@ def _exceeds(record: history.ParsedHistory, limit: int) -> bool:
     return len(text) * 4 > limit and (len(text) if text.isascii() else len(text.encode())) > limit
 
 
-def _check_rate(payer: str) -> None:
+def _check_rate(request: RunRequest) -> None:
+    payer, since = request.identity.payer, timezone.now() - timedelta(minutes=1)
     runs = Run.objects.filter(payer=payer)
-    since = timezone.now() - timedelta(minutes=1)
-    found = runs.filter(Q(started_at__gt=since) | Q(live=True)).values_list("started_at", "live")
-    if sum(started > since for started, _ in found) >= (conf.RATE_LIMIT or 0):
+    recent = runs.filter(Q(started_at__gt=since) | Q(live=True))
+    found = recent.values_list("started_at", "attempt", "live")
+    sent = sum(started > since and attempt == 1 for started, attempt, _ in found)
+    if request.if_busy == "queue" and (request.stored.live or request.stored.pending):
+        sent += WaitingPrompt.objects.filter(payer=payer, created_at__gt=since).count()
+    if sent >= (conf.RATE_LIMIT or 0):
         raise Refused("rate_limited", gettext("Too many messages. Wait a minute and try again."))
-    if sum(bool(live) for _, live in found) < conf.MAX_LIVE_RUNS:
+    if sum(bool(live) for *_, live in found) < conf.MAX_LIVE_RUNS:
         return
     if runs.filter(live=True).exclude(lease_lapsed()).count() >= conf.MAX_LIVE_RUNS:
         message = gettext("Too many answers are being written. Wait for one to finish.")

@@ -3,7 +3,7 @@
 from .attachments import Attachment, attachment_path, attachment_storage
 from .base import ExactCharField
 from .lists import FailedRun, RatedAnswer
-from .runs import Approval, Run, Usage, lease_lapsed
+from .runs import Approval, Run, Usage, WaitingPrompt, lease_lapsed, scheduled
 from .search import Passage
 from .threads import THREAD_ID_PATTERN, ArchivedTurn, Feedback, Thread, Tombstone
 
@@ -21,7 +21,9 @@ __all__ = [
     "Thread",
     "Tombstone",
     "Usage",
+    "WaitingPrompt",
     "attachment_path",
     "attachment_storage",
     "lease_lapsed",
+    "scheduled",
 ]

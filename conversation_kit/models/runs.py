@@ -1,4 +1,4 @@
-"""Runs, and the calls that they pause on."""
+"""Runs, the calls that they pause on, and the prompts that wait for them."""
 
 from __future__ import annotations
 
@@ -22,8 +22,13 @@ def lease_lapsed() -> models.Q:
     return models.Q(heartbeat_at__lt=Now() - timedelta(seconds=conf.LEASE_SECONDS))
 
 
+def scheduled() -> models.Q:
+    """Matches a later attempt that no process has taken up. It is due at ``heartbeat_at``."""
+    return models.Q(live=True, holder=None, attempt__gt=1)
+
+
 class Run(KitModel):
-    """The journal of one run. It outlives its thread, without words, so that limits hold."""
+    """One attempt at an answer. It outlives its thread, without words, so that limits hold."""
 
     class Status(models.TextChoices):
         RUNNING = "running", _("running")
@@ -39,6 +44,11 @@ class Run(KitModel):
         Thread, models.SET_NULL, null=True, related_name="runs", db_index=False
     )
     client_id = ExactCharField(_("run id"), max_length=128)
+    attempt = models.PositiveSmallIntegerField(_("attempt"), default=1, db_default=1)
+    # On a later attempt, the ``client_id`` of the first.
+    request_id = ExactCharField(max_length=128, blank=True, default="", db_default="")
+    # Whether another attempt follows this one.
+    retried = models.BooleanField(_("retried"), default=False, db_default=False)
     owner = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="conversation_runs"
     )
@@ -66,6 +76,7 @@ class Run(KitModel):
     error = models.TextField(_("error"), blank=True)
 
     # Copies of the words, held only until the run settles.
+    input = models.TextField(blank=True, default="", db_default="")
     prompt = models.TextField(blank=True)
     checkpoint = models.TextField(blank=True)
 
@@ -86,6 +97,9 @@ class Run(KitModel):
 
     def __str__(self) -> str:
         return str(self.key)
+
+
+CUT_SHORT = frozenset({Run.Status.STOPPED, Run.Status.FAILED, Run.Status.INTERRUPTED})
 
 
 class Usage(Run):
@@ -122,6 +136,8 @@ class Approval(KitModel):
     # JSON in text columns, here and below: PostgreSQL's jsonb cannot hold NUL.
     arguments = models.TextField(_("arguments"))
     metadata = models.TextField(default="{}")
+    # The tool's JSON schema, which edited arguments have to fit.
+    schema = models.TextField(blank=True, default="", db_default="")
     owner_may_approve = models.BooleanField(default=True)
     # True until a run takes the decision up. That happens once.
     pending = models.BooleanField(default=True, db_index=True)
@@ -143,3 +159,30 @@ class Approval(KitModel):
 
     def __str__(self) -> str:
         return str(self.key)
+
+
+class WaitingPrompt(KitModel):
+    """A committed prompt that waits for its turn. The claim that makes it a run deletes it."""
+
+    thread = models.ForeignKey(
+        Thread, models.CASCADE, related_name="waiting_prompts", db_index=False
+    )
+    client_id = ExactCharField(_("run id"), max_length=128)
+    # Empty until the prompt has passed the middleware, and so counts toward a rate limit.
+    payer = models.CharField(max_length=64, blank=True, db_index=True)
+    passed_middleware = models.BooleanField(default=False)
+    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    # While one process starts it, the others leave it alone.
+    taken_until = models.DateTimeField(null=True)
+    input = models.TextField()
+
+    class Meta:
+        verbose_name = _("waiting prompt")
+        verbose_name_plural = _("waiting prompts")
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["thread", "client_id"], name="ck_waiting_once"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.thread_id}:{self.pk}"

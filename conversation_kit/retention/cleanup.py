@@ -12,14 +12,15 @@ from conversation_kit.db.batches import batches
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.erasure import finish_erasing
 from conversation_kit.files.uploads import unused_uploads
-from conversation_kit.models import Run, Thread, Tombstone, lease_lapsed
-from conversation_kit.runs.settle import recover
+from conversation_kit.models import Run, Thread, Tombstone
+from conversation_kit.runs.recovery import clear_last_checkpoints, dead_runs
 
 
 def tidy() -> None:
     for runs_left in batches(dead_runs().only("thread")):
         for run in runs_left:
             settle_dead_run(str(run.thread_id))
+    clear_last_checkpoints(Run.objects.all())
     for uploads in batches(unused_uploads()):
         with write_transaction():
             unused_uploads().filter(pk__in=[upload.pk for upload in uploads]).delete()
@@ -39,16 +40,9 @@ def expired_tombstones() -> QuerySet[Tombstone]:
     return Tombstone.objects.filter(deleted_at__lt=cutoff, unerased_id="")
 
 
-def dead_runs() -> QuerySet[Run]:
-    return Run.objects.filter(lease_lapsed(), live=True)
-
-
 def settle_dead_run(thread_id: str) -> bool:
     return blocking.call(_settle_dead_run, thread_id)
 
 
 async def _settle_dead_run(thread_id: str) -> bool:
-    hub = runs.get_hub()
-    settled = await recover(thread_id, hub.id, sparing=hub.audience.local)
-    runs.nudge(thread_id)
-    return settled
+    return await runs.get_hub().recover(thread_id)

@@ -24,8 +24,10 @@ def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> Non
     runs.update(
         thread=None,
         client_id=Cast("pk", CharField()),
+        request_id="",
         replaces="",
         error="",
+        input="",
         prompt="",
         checkpoint="",
     )

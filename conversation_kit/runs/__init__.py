@@ -1,21 +1,32 @@
-"""Runs: accepted in ``claim``, driven by ``runner``, stored by ``settle``, heard in ``audience``.
+"""Runs. A prompt goes through ``accept``, ``claim``, ``execute`` and ``settle``, in that order.
+
+``agent`` calls the site's agent, ``broadcast`` gets a run's ``log`` to those who watch, and
+``dispatch`` starts what nobody is asking for at that moment: retries and waiting prompts.
 
 This package is the one way in for every transport. It is not public API.
 """
 
-from .hub import Hub, get_hub, nudge, request_stop
-from .runner import Runner
-from .start import start, stop
-from .watcher import Snapshot, Watcher
+from .accept import start, stop
+from .broadcast.watcher import QueueChanged, Snapshot, Update, Watcher
+from .dispatch import serve
+from .execute import Runner
+from .hub import Hub, get_hub, nudge
+from .queue import Queued, submit
+from .stopping import request_stop
 
 __all__ = [
     "Hub",
+    "QueueChanged",
+    "Queued",
     "Runner",
     "Snapshot",
+    "Update",
     "Watcher",
     "get_hub",
     "nudge",
     "request_stop",
+    "serve",
     "start",
     "stop",
+    "submit",
 ]

@@ -1,37 +1,50 @@
 """Calls that a run pauses on. Only the server's own record says which exist."""
 
 import json
+import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 
 from django.utils import timezone
 from django.utils.translation import gettext
-from pydantic_ai import DeferredToolRequests, DeferredToolResults, ToolApproved, ToolDenied
+from pydantic_ai import (
+    DeferredToolRequests,
+    DeferredToolResults,
+    ToolApproved,
+    ToolDefinition,
+    ToolDenied,
+)
 from pydantic_ai.messages import ToolCallPart
 from pydantic_core import to_json
 
 from conversation_kit.access import policy
-from conversation_kit.exceptions import Refused
-from conversation_kit.history import Result
+from conversation_kit.exceptions import AlreadyDecided, Refused
+from conversation_kit.history import WITHDRAWN, Result
 from conversation_kit.models import Approval
 from conversation_kit.requests import Decision, RunRequest
 from conversation_kit.text import json_values
 from conversation_kit.text.cleaning import database_safe
+
+from . import arguments
 
 DENIED = "The tool call was denied."
 MOVED_ON = "The tool call did not run: the user sent a new message instead."
 NOT_AWAITED = "The user sent a new message before the result came. The call may still take effect."
 
 
-async def ask(request: RunRequest, deferred: DeferredToolRequests) -> list[Approval]:
+async def ask(
+    request: RunRequest, deferred: DeferredToolRequests, tools: Mapping[str, ToolDefinition]
+) -> list[Approval]:
     """Describe the calls that an agent paused on, as unsaved rows."""
     client_tools = {tool.name for tool in request.tools}
     asked = []
     for call in deferred.approvals:
         approval = _row(call, deferred, Approval.Kind.APPROVAL)
-        arguments = json.loads(approval.arguments)
+        if tool := tools.get(call.tool_name):
+            approval.schema = _json(tool.parameters_json_schema)
         approval.owner_may_approve = await policy.may_approve(
-            request.user, request, approval, arguments
+            request.user, request, approval, json.loads(approval.arguments)
         )
         asked.append(approval)
     for call in deferred.calls:
@@ -50,10 +63,29 @@ async def authorize(request: RunRequest) -> None:
             continue
         versions = [json.loads(approval.arguments)]
         if decision.arguments is not None:
+            arguments.check_edit(approval, decision.arguments)
             versions.append(decision.arguments)
-        for arguments in versions:
-            if not await policy.may_approve(request.actor, request, approval, arguments):
+        for version in versions:
+            if not await policy.may_approve(request.actor, request, approval, version):
                 raise Refused("forbidden", gettext("Someone else has to answer this request."))
+
+
+def refuse_repeats(request: RunRequest) -> None:
+    """Under the claim's lock: say what was decided, if a decision comes a second time."""
+    keys = []
+    for decision in request.decisions:
+        with suppress(ValueError):
+            keys.append(uuid.UUID(decision.interrupt_id))
+    if not keys:
+        return
+    asked = Approval.objects.filter(thread=request.thread_id, key__in=keys)
+    match asked.exclude(decision=Approval.Decision.OPEN).values_list("decision", flat=True).first():
+        case Approval.Decision.APPROVED:
+            message = gettext("That approval is not open: the call was already approved.")
+            raise AlreadyDecided("invalid", message, "approved")
+        case Approval.Decision.DENIED:
+            message = gettext("That approval is not open: the call was already denied.")
+            raise AlreadyDecided("invalid", message, "denied")
 
 
 def decide(request: RunRequest) -> list[Approval]:
@@ -78,16 +110,25 @@ def deny_pending(request: RunRequest) -> dict[str, Result]:
     decided = _apply_decisions(request, pending)
     for call in pending:
         if call.decision == Approval.Decision.OPEN:
-            call.decision = Approval.Decision.DENIED
-            call.reply = NOT_AWAITED if call.kind == Approval.Kind.EXTERNAL else MOVED_ON
+            call.decision, call.reply = Approval.Decision.DENIED, _why_left(call)
             decided.append(call)
         elif call.decision == Approval.Decision.APPROVED:  # It waited for the others, in vain.
             call.reply = MOVED_ON
             call.save(update_fields=["reply"])
     _save(request, decided)
     _take_up(pending)
-    never_ran = {call.tool_call_id: Result("denied", MOVED_ON) for call in pending}
-    return never_ran | known_results(pending)
+    return known_results(pending)
+
+
+def moved_on(pending: Sequence[Approval]) -> dict[str, Result]:
+    """Return what ``deny_pending`` will tell the model, without deciding anything."""
+    left = {call.tool_call_id: _denial(call, _why_left(call)) for call in pending}
+    return left | known_results(pending)
+
+
+def last_pause(thread_id: str) -> list[Approval]:
+    asked = Approval.objects.filter(thread=thread_id)
+    return list(asked.filter(run=asked.order_by("-run").values("run")[:1]).order_by("pk"))
 
 
 def known_results(calls: Sequence[Approval]) -> dict[str, Result]:
@@ -96,17 +137,16 @@ def known_results(calls: Sequence[Approval]) -> dict[str, Result]:
     for call in calls:
         if call.decision == Approval.Decision.ANSWERED:
             known[call.tool_call_id] = Result("success", call.reply)
-        elif call.decision == Approval.Decision.DENIED:
-            began = call.kind == Approval.Kind.EXTERNAL
-            known[call.tool_call_id] = Result(
-                "interrupted" if began else "denied", call.reply or DENIED
-            )
+        elif call.decision == Approval.Decision.DENIED or call.reply == MOVED_ON:
+            known[call.tool_call_id] = _denial(call, call.reply or DENIED)
     return known
 
 
 def results(calls: Sequence[Approval]) -> DeferredToolResults:
     answers = DeferredToolResults()
     for call in calls:
+        if metadata := json.loads(call.metadata):
+            answers.metadata[call.tool_call_id] = metadata
         if call.decision == Approval.Decision.ANSWERED:
             answers.calls[call.tool_call_id] = call.reply
         elif call.decision == Approval.Decision.APPROVED:
@@ -124,7 +164,7 @@ def _apply_decisions(request: RunRequest, pending: Sequence[Approval]) -> list[A
         approval = by_key.get(decision.interrupt_id)
         if approval is None or not _is_open(approval, Approval.Kind.APPROVAL):
             raise Refused("invalid", gettext("That approval is not open."))
-        _apply(decision, approval)
+        _apply(decision, approval, by_owner=not request.approver)
         decided.append(approval)
     return decided
 
@@ -139,9 +179,21 @@ def _apply_results(
     return answered
 
 
-def _apply(decision: Decision, approval: Approval) -> None:
+def _why_left(call: Approval) -> str:
+    if call.kind == Approval.Kind.EXTERNAL:
+        return NOT_AWAITED
+    return MOVED_ON if call.owner_may_approve else WITHDRAWN
+
+
+def _denial(call: Approval, text: str) -> Result:
+    return Result("interrupted" if call.kind == Approval.Kind.EXTERNAL else "denied", text)
+
+
+def _apply(decision: Decision, approval: Approval, *, by_owner: bool) -> None:
     if not decision.approved:
         approval.decision, approval.reply = Approval.Decision.DENIED, database_safe(decision.reason)
+        if by_owner and not approval.owner_may_approve:
+            approval.reply = f"{WITHDRAWN} {approval.reply}".strip()
         return
     approval.decision = Approval.Decision.APPROVED
     if decision.arguments is not None:
@@ -167,11 +219,12 @@ def _is_open(call: Approval, kind: Approval.Kind) -> bool:
 
 
 def _row(call: ToolCallPart, deferred: DeferredToolRequests, kind: Approval.Kind) -> Approval:
+    validated = deferred.validated_args.get(call.tool_call_id)
     return Approval(
         kind=kind,
         tool_call_id=database_safe(call.tool_call_id),
         tool_name=database_safe(call.tool_name),
-        arguments=_json(call.args_as_dict()),
+        arguments=_json(arguments.as_they_will_run(call, validated)),
         metadata=_json(deferred.metadata.get(call.tool_call_id, {})),
     )
 

@@ -7,19 +7,21 @@ from datetime import UTC, datetime
 
 from django.db.models import Q
 from django.db.models.functions import Now
-from django.utils.translation import gettext
+from django.utils import timezone
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserContent, UserPromptPart
 
 from conversation_kit import history
 from conversation_kit.access import policy
 from conversation_kit.db.transactions import write_transaction
-from conversation_kit.exceptions import Refused, ThreadNotFound, unreadable
+from conversation_kit.exceptions import ThreadNotFound, busy, duplicate, unreadable
 from conversation_kit.files import attachments
-from conversation_kit.models import Approval, Run, Thread, Tombstone
+from conversation_kit.history import steps, transcript
+from conversation_kit.models import Approval, Run, Thread
 from conversation_kit.requests import RunRequest
-from conversation_kit.text.cleaning import as_title
 
-from . import approvals, redo
+from . import approvals, inputs, queue, redo
+from .checkpoints import Progress
+from .new_threads import create_thread
 
 
 class Outdated(Exception):
@@ -28,17 +30,23 @@ class Outdated(Exception):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Claim:
+    """A committed run, with all that executing it needs."""
+
     run: Run
     request: RunRequest
     #: The stored messages that the run continues from.
     past: Sequence[ModelMessage]
-    #: What the claim itself adds: any seed, results for calls left open, and last the prompt.
+    #: What the run begins with: any seed, results for calls left open, the prompt, and any
+    #: steps carried over from an earlier answer to it.
     opening: Sequence[ModelMessage] = ()
     #: On a resumed run, the calls that the thread was paused on, with their decisions.
-    calls: Sequence[Approval] = field(default_factory=list)
+    calls: Sequence[Approval] = ()
+    #: On a later attempt, the calls that earlier ones began.
+    earlier: Progress = field(default_factory=Progress)
 
     @property
     def prompt(self) -> UserPromptPart | None:
+        """The prompt, if the run goes on from there and not from a tool's result."""
         return history.prompt_of(self.opening[-1]) if self.opening else None
 
     @property
@@ -46,7 +54,7 @@ class Claim:
         return any(call.decision == Approval.Decision.OPEN for call in self.calls)
 
 
-def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim:
+def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim | queue.Queued:
     run = Run(
         key=key,
         thread_id=request.thread_id,
@@ -57,53 +65,55 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim:
         live=True,
         holder=holder,
         heartbeat_at=Now(),
+        input=inputs.dump(request),
     )
     resent = redo.find_resent(request)  # It may scan the whole thread, so not under the lock.
     is_new_turn = _has_new_turn(request, resent)
+    is_plain = is_new_turn and resent is None and not (request.replace or request.decisions)
+    may_wait = request.if_busy == "queue" and is_plain
     with write_transaction(lock=run.payer if request.quotas else ""):
-        if request.stored.row:
-            _take_thread(request)
-        else:
-            _create_thread(request)
+        if not request.stored.row:
+            create_thread(request)
+        is_live = bool(request.stored.row) and _lock_thread(request)
+        is_taken = is_live or bool(request.stored.pending)
+        if request.waited:
+            queue.leave(request, is_taken)
+        waits = may_wait and bool(request.stored.row) and (is_taken or queue.has_prompts(request))
+        if (is_live and not waits) or (waits and not run.input):
+            raise busy()
         if problem := request.stored.history.problem:
             raise unreadable(problem)
         for check in request.quotas:
             check()
+        if waits:
+            return queue.join(request, run.input)
         claimed = _new_turn(request, run, resent) if is_new_turn else _resumed(request, run)
         run.prompt = history.dump(claimed.opening)
         run.save(force_insert=True)
+        if not (request.stored.row or request.prompt.strip()):  # Only files to name it by.
+            title = transcript.title_of(claimed.opening)
+            Thread.objects.filter(pk=request.thread_id).update(title=title)
     return claimed
 
 
-def _create_thread(request: RunRequest) -> None:
-    Thread.objects.create(
-        pk=request.thread_id,
-        owner_id=request.user.pk,
-        guest=request.identity.guest,
-        agent=request.agent,
-        title=as_title(request.prompt),
-    )
-    if Tombstone.covers(request.thread_id):
-        raise ThreadNotFound(request.thread_id)
-
-
-def _take_thread(request: RunRequest) -> None:
+def _lock_thread(request: RunRequest) -> bool:
+    """Make sure that the thread is as it was read, and return whether it has a live run."""
     stored = request.stored
     assert stored.row
     same = policy.own_threads(request.identity).filter(
         pk=request.thread_id, created_at=stored.row.created_at
     )
-    if not same.select_for_update().values_list("pk"):
+    if not same.update(updated_at=timezone.now()):
         raise ThreadNotFound(request.thread_id)
     since = Q(pk__gt=stored.last_run) | Q(live=True) | Q(client_id=request.run_id)
     runs = Run.objects.filter(since, thread=request.thread_id)
     found = dict(runs.values_list("client_id", "live"))
     if request.run_id in found:
-        raise Refused("duplicate", gettext("This message was already received."))
-    if any(found.values()):
-        raise Refused("busy", gettext("An answer is still being written."))
-    if found or stored.live:
+        raise duplicate()
+    approvals.refuse_repeats(request)
+    if (found or stored.live) and not any(found.values()):
         raise Outdated
+    return bool(found)
 
 
 def _has_new_turn(request: RunRequest, resent: int | None) -> bool:
@@ -119,27 +129,25 @@ def _resumed(request: RunRequest, run: Run) -> Claim:
 
 
 def _new_turn(request: RunRequest, run: Run, resent: int | None) -> Claim:
-    past = request.stored.messages
+    past, key = request.stored.messages, str(run.key)
     text = [request.prompt] if request.prompt.strip() else []
     files: list[UserContent] = [
         *request.files,
         *attachments.attach(request.attachments, request.thread_id, request.identity),
     ]
-    message_id = request.message_id if resent is None else ""
+    message_id, kept = request.message_id if resent is None else "", []
     if again := redo.redo_of(request, resent):
         text = text or ([again.text] if again.text else [])
         files = [*again.files, *(file for file in files if file not in again.files)]
-        if again.replaces:
-            run.replaces = history.prompt_id(past[again.index], again.index)
-            past, message_id = past[: again.index], request.message_id
+        run.replaces = history.prompt_id(past[again.index], again.index)
+        past, message_id = past[: again.index], request.message_id
+        kept = [steps.carried(message, key) for step in again.steps for message in step]
 
     known = approvals.deny_pending(request)
     opening: list[ModelMessage] = [] if request.stored.messages else [*request.history]
     if calls := history.unanswered_calls(past):
-        opening.append(replace(history.closing_results(calls, known), run_id=str(run.key)))
+        opening.append(replace(history.closing_results(calls, known), run_id=key))
     content = text[0] if len(text) == 1 and not files else [*text, *files]
-    prompt = ModelRequest(
-        [UserPromptPart(content)], run_id=str(run.key), timestamp=datetime.now(UTC)
-    )
-    opening.append(history.marked(prompt, id=message_id or f"{run.key}-user"))
+    prompt = ModelRequest([UserPromptPart(content)], run_id=key, timestamp=datetime.now(UTC))
+    opening += [history.marked(prompt, id=message_id or f"{key}-user"), *kept]
     return Claim(run=run, request=request, past=past, opening=opening)

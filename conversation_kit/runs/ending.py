@@ -2,37 +2,43 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
 from pydantic_ai.usage import RunUsage
 
 from conversation_kit import history
-from conversation_kit.history import ParsedHistory
+from conversation_kit.history import ParsedHistory, steps
 from conversation_kit.models import Approval, ArchivedTurn, Run
+from conversation_kit.models.runs import CUT_SHORT
 
-from . import approvals, failures, redo, spending
+from . import approvals, arguments, failures, redo, retries, spending
+from .checkpoints import Progress
 
 logger = logging.getLogger("conversation_kit")
-
-CUT_SHORT = {Run.Status.STOPPED, Run.Status.FAILED, Run.Status.INTERRUPTED}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Ending:
+    """All that there is to store of a run."""
+
     status: Run.Status
-    #: What the agent added.
-    messages: Sequence[ModelMessage] = ()
+    progress: Progress = field(default_factory=Progress)
     usage: RunUsage | None = None
     #: The calls that the run paused on.
     asked: Sequence[Approval] = ()
-    code: str = ""
+    cause: str = ""
+    #: The exception, for staff.
     error: str = ""
+    #: The seconds that the provider asked to be left alone. ``None`` if no wait would help.
+    retry_after: float | None = 0
+    #: What a late watcher could not tell from the conversation. See ``Run.checkpoint``.
+    last_checkpoint: str = ""
 
     def spent(self, past: Sequence[ModelMessage], added: Sequence[ModelMessage]) -> dict[str, Any]:
         abandoned = self.status in {Run.Status.STOPPED, Run.Status.INTERRUPTED}
-        return spending.spent(past, added, self.usage, abandoned or self.code == "timeout")
+        return spending.spent(past, added, self.usage, abandoned or self.cause == "timeout")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -40,71 +46,74 @@ class Change:
     """What settling writes."""
 
     ending: Ending
-    #: The conversation afterwards, or ``None`` to leave it as it is.
-    record: ParsedHistory | None
-    #: The run's own messages, as stored.
-    added: Sequence[ModelMessage]
-    archived: ArchivedTurn | None = None
     spent: dict[str, Any]
+    #: The conversation afterwards, or ``None`` to leave it as it is.
+    record: ParsedHistory | None = None
+    #: The run's own messages, as stored.
+    added: Sequence[ModelMessage] = ()
+    archived: ArchivedTurn | None = None
+    next_attempt: Run | None = None
 
 
 def change_for(run: Run, ending: Ending, record: ParsedHistory) -> Change:
-    key, archived = str(run.key), None
-    if record.messages and record.messages[-1].run_id == key:  # An earlier attempt saved it.
+    key = str(run.key)
+    if record.messages and record.messages[-1].run_id == key:  # An earlier try has saved it.
         added = [message for message in record.messages if message.run_id == key]
         spent = ending.spent(record.messages[: -len(added)], added)
-        return Change(ending=ending, record=record, added=added, spent=spent)
+        return Change(ending=ending, spent=spent, record=record, added=added)
 
     index = history.find_prompt(record.messages, run.replaces) if run.replaces else None
-    if index is not None and _regenerated_nothing(run, ending, record.messages[index]):
-        spent = ending.spent(record.messages[:index], stamped(run, ending))
-        return Change(ending=ending, record=None, added=[], spent=spent)
-    if index is not None:
-        record, replaced = record.split(index)
-        archived = ArchivedTurn(
-            thread_id=run.thread_id, position=index, messages=replaced.text or ""
-        )
-    added = _completed(run, ending, record.messages)
-    spent = ending.spent(record.messages, added)
+    past, written = record.messages[:index], _written(run, ending)
+    change = Change(ending=ending, spent=ending.spent(past, written))
     if record.problem:
         logger.error("Thread %s became unreadable; run %s is archived", run.thread_id, run)
-        kept = history.serialize(added)
-        archived = ArchivedTurn(
-            thread_id=run.thread_id,
-            reason=ArchivedTurn.Reason.UNREADABLE,
-            position=0,
-            messages=kept.text or "",
+        kept = history.serialize(_completed(run, ending, past, written))
+        return replace(
+            change,
+            ending=Ending(status=Run.Status.FAILED, cause="not_saved", error=record.problem),
+            added=kept.messages,
+            archived=_archived(run, ArchivedTurn.Reason.UNREADABLE, 0, kept),
         )
-        ending = Ending(status=Run.Status.FAILED, code="not_saved", error=record.problem)
-        return Change(
-            ending=ending, record=None, added=kept.messages, archived=archived, spent=spent
+    if retry := _retry(run, ending, past, written):
+        archived = _abandoned(run, ending, len(past), retry.abandoned)
+        return replace(change, archived=archived, next_attempt=retry.run)
+    added = _completed(run, ending, past, written)
+    if index is None:
+        record, added = _with_edited_arguments(run, record, added)
+    elif ending.status in CUT_SHORT and not redo.replaces_though_cut_short(
+        record.messages[index:], added
+    ):
+        return _keeping_old_turns(change, run, record, index, added)
+    else:
+        record, replaced = record.split(index)
+        change = replace(
+            change, archived=_archived(run, ArchivedTurn.Reason.REPLACED, index, replaced)
         )
-    extended = record.extended(added)
-    added = list(extended.messages[len(record.messages) :])
-    return Change(ending=ending, record=extended, added=added, archived=archived, spent=spent)
+    return _extended(change, record, added)
 
 
 def stamped(run: Run, ending: Ending) -> list[ModelMessage]:
     ids = {"run_id": str(run.key), "conversation_id": run.thread_id}
-    return [replace(message, **ids) for message in ending.messages if message.parts]  # type: ignore[arg-type]
+    return [replace(message, **ids) for message in ending.progress.messages if message.parts]  # type: ignore[arg-type]
 
 
-def _regenerated_nothing(run: Run, ending: Ending, old_prompt: ModelMessage) -> bool:
-    """If so, the old answer is better than none."""
-    if any(isinstance(message, ModelResponse) and message.parts for message in ending.messages):
-        return False
-    new_prompt = ParsedHistory.parse(run.prompt).messages[-1]
-    return redo.words_and_files(new_prompt) == redo.words_and_files(old_prompt)
+def _retry(
+    run: Run, ending: Ending, past: Sequence[ModelMessage], written: Sequence[ModelMessage]
+) -> retries.Retry | None:
+    if ending.cause not in failures.PASSING or ending.retry_after is None:
+        return None
+    at_once = ending.status == Run.Status.INTERRUPTED
+    pause = 0 if at_once else max(ending.retry_after, retries.backoff(run.attempt))
+    return retries.plan(run, ending.progress, pause, past, written)
 
 
-def _completed(run: Run, ending: Ending, past: Sequence[ModelMessage]) -> list[ModelMessage]:
-    """Join the claim's messages to the agent's, and leave the thread ready for a prompt."""
+def _written(run: Run, ending: Ending) -> list[ModelMessage]:
+    """Join the claim's messages to the agent's."""
     opening, answer = list(ParsedHistory.parse(run.prompt).messages), stamped(run, ending)
     asked = None
-    if opening:
-        prompt = opening[-1]
-        if ending.code in failures.REJECTIONS and len(answer) <= 1:
-            opening[-1] = prompt = history.marked(prompt, rejected=True)
+    if opening and history.prompt_of(opening[-1]):
+        if ending.cause in failures.REJECTIONS and len(answer) <= 1:
+            opening[-1] = history.marked(opening[-1], rejected=True)
         # The agent's own copy of the prompt is the fuller one: it has the system prompt.
         for index, message in enumerate(answer):
             if isinstance(message, ModelResponse):
@@ -112,25 +121,95 @@ def _completed(run: Run, ending: Ending, past: Sequence[ModelMessage]) -> list[M
             if history.prompt_of(message):
                 answer[index] = asked = history.marked(message, **history.marks(opening.pop()))
                 break
-    added = [*opening, *(m if m is asked else _not_the_users(m) for m in answer)]
+    own = (message if message is asked else _not_the_users(message) for message in answer)
+    return [*opening, *(_marked_if_lasting(message, ending.progress) for message in own)]
 
+
+def _completed(
+    run: Run, ending: Ending, past: Sequence[ModelMessage], written: Sequence[ModelMessage]
+) -> list[ModelMessage]:
+    """Leave the thread ready for a prompt, and say how the run ended."""
+    added, progress = list(written), ending.progress
     if ending.status == Run.Status.PAUSED:
         if added and isinstance(added[-1], ModelRequest):  # A pause is not an interruption.
             added[-1] = replace(added[-1], state="complete")
         return added
     if calls := history.unanswered_calls([*past, *added]):
-        resumed = not any(isinstance(message, ModelResponse) for message in added)
-        known = approvals.known_results(_last_pause(run)) if resumed else {}
-        added.append(replace(history.closing_results(calls, known), run_id=str(run.key)))
+        ids = (call.tool_call_id for call in calls)
+        known = {key: history.NEVER_RAN for key in ids if progress.effect_of(key) is None}
+        if not any(isinstance(message, ModelResponse) for message in added):
+            known |= approvals.known_results(approvals.last_pause(str(run.thread_id)))
+        closing = replace(history.closing_results(calls, known), run_id=str(run.key))
+        added.append(_marked_if_lasting(closing, progress))
     if added and ending.status in CUT_SHORT:
-        added[-1] = history.marked(added[-1], ending=ending.status.value)
+        added[-1] = _with_ending(added[-1], ending)
     return added
+
+
+def _keeping_old_turns(
+    change: Change, run: Run, record: ParsedHistory, index: int, added: Sequence[ModelMessage]
+) -> Change:
+    """A redo was cut short. Its words go to the archive, unless it did something lasting."""
+    own = redo.without(record.messages[index:], added)
+    stays: list[ModelMessage] = []
+    if calls := history.unanswered_calls(record.messages):  # The claim ended their pause.
+        known = approvals.known_results(approvals.last_pause(str(run.thread_id)))
+        closing = replace(history.closing_results(calls, known), run_id=str(run.key))
+        stays.append(_with_ending(closing, change.ending))
+    if any(history.marks(message).get("lasting") for message in own):
+        question = next(history.prompts_newest_first(own))
+        stays += [history.marked(own[question], id=f"{run.key}-user"), *own[question + 1 :]]
+        stays[-1] = _with_ending(stays[-1], change.ending)
+    else:
+        change = replace(change, archived=_abandoned(run, change.ending, index, own))
+    return _extended(change, record, stays) if stays else change
+
+
+def _with_edited_arguments(
+    run: Run, record: ParsedHistory, added: list[ModelMessage]
+) -> tuple[ParsedHistory, list[ModelMessage]]:
+    """Make the call that a run resumed say what ran. Its approval keeps what the model asked."""
+    if not added or not steps.results_in(added[:1]) or any(map(history.prompt_of, added)):
+        return record, added
+    edited = arguments.with_edits(record.messages, approvals.last_pause(str(run.thread_id)))
+    if edited is None:
+        return record, added
+    index, response = edited
+    record = record.split(index)[0].extended([response, *record.messages[index + 1 :]])
+    return record, [history.marked(added[0], edited=True), *added[1:]]
+
+
+def _extended(change: Change, record: ParsedHistory, added: Sequence[ModelMessage]) -> Change:
+    extended = record.extended(added)
+    return replace(change, record=extended, added=extended.messages[len(record.messages) :])
+
+
+def _abandoned(
+    run: Run, ending: Ending, position: int, messages: Sequence[ModelMessage]
+) -> ArchivedTurn | None:
+    if not messages:
+        return None
+    kept = history.serialize([*messages[:-1], _with_ending(messages[-1], ending)])
+    return _archived(run, ArchivedTurn.Reason.ABANDONED, position, kept)
+
+
+def _archived(run: Run, reason: str, position: int, kept: ParsedHistory) -> ArchivedTurn:
+    return ArchivedTurn(
+        thread_id=run.thread_id, reason=reason, position=position, messages=kept.text or ""
+    )
+
+
+def _with_ending(message: ModelMessage, ending: Ending) -> ModelMessage:
+    cause = {"cause": ending.cause} if ending.cause else {}
+    return history.marked(message, ending=ending.status.value, **cause)
 
 
 def _not_the_users(message: ModelMessage) -> ModelMessage:
     return history.marked(message, from_agent=True) if history.prompt_of(message) else message
 
 
-def _last_pause(run: Run) -> list[Approval]:
-    asked = Approval.objects.filter(thread=run.thread_id)
-    return list(asked.filter(run=asked.order_by("-run").values("run")[:1]))
+def _marked_if_lasting(message: ModelMessage, progress: Progress) -> ModelMessage:
+    ran = (result for result in steps.results_in([message]) if steps.may_have_run(result))
+    if any(progress.effect_of(result.tool_call_id) == "lasting" for result in ran):
+        return history.marked(message, lasting=True)
+    return message

@@ -1,36 +1,38 @@
 """Everything that one event loop holds for its live runs and their watchers."""
 
 import asyncio
-import sys
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from django.utils.translation import gettext
 
-from conversation_kit.access import policy
+from conversation_kit.concurrency import servers
+from conversation_kit.concurrency.forking import abandon, reset_in_child
 from conversation_kit.concurrency.tasks import Background
 from conversation_kit.conf import conf
-from conversation_kit.db.transactions import kit_connection
 from conversation_kit.exceptions import Refused
 from conversation_kit.identity import Identity
 from conversation_kit.models import Run
 
-from .audience import Audience
-from .journal import Heartbeat
-from .relay import Notice, Relay
-from .watcher import Watcher
+from .broadcast.broadcaster import Broadcaster
+from .broadcast.relay import Notice, Relay
+from .broadcast.watcher import Watcher
+from .leases import Heartbeat
+from .recovery import recover
 
 if TYPE_CHECKING:
-    from .runner import Runner
+    from .execute import Runner
 
 #: After the grace period, how long the runs that are left get to be stored.
 LAST_WRITE_SECONDS = 5.0
 
 
 class Hub(Background):
+    """One event loop's runs, sockets and tasks. Its id is the holder of their leases."""
+
     def __init__(self) -> None:
         super().__init__()
         self.id = uuid.uuid4()
@@ -38,10 +40,28 @@ class Hub(Background):
         #: Open sockets and rejoined streams, by payer.
         self.sockets: Counter[str] = Counter()
         self.draining: asyncio.Task[None] | None = None
+        #: In a server, is told of each thread that may have a retry or a prompt to start.
+        self.dispatch: Callable[[str], None] | None = None
         self.relay = Relay(self, self._hear)
         self.heartbeat = Heartbeat(self.id, self)
-        self.audience = Audience(self.id, self, self.relay)
-        self._drain_before_daphne_stops()
+        self.broadcaster = Broadcaster(self, self.relay, self.recover)
+
+    def start(self) -> None:
+        self.relay.start()
+        servers.before_shutdown(self.drain)
+
+    def runner_on(self, thread_id: str) -> "Runner | None":
+        return next((runner for runner in self.runners if runner.log.thread_id == thread_id), None)
+
+    @contextmanager
+    def claiming(self, key: uuid.UUID) -> Iterator[None]:
+        """Count a run as this process's from before its row says so, and after if it starts."""
+        self.broadcaster.local.add(key)
+        try:
+            yield
+        finally:
+            if all(runner.run.key != key for runner in self.runners):
+                self.broadcaster.local.discard(key)
 
     @contextmanager
     def watch(self, thread_id: str, identity: Identity) -> Iterator[Watcher]:
@@ -51,14 +71,21 @@ class Hub(Background):
             raise Refused("rate_limited", gettext("Too many requests. Slow down."))
         self.sockets[payer] += 1
         try:
-            with self.audience.watch(thread_id, identity) as watcher:
+            with self.broadcaster.watch(thread_id, identity) as watcher:
                 yield watcher
         finally:
             self.sockets[payer] -= 1
             if not self.sockets[payer]:
                 del self.sockets[payer]
 
+    async def recover(self, thread_id: str) -> bool:
+        """Settle the thread's live run if its process is dead, and say whether it was."""
+        if was_dead := await recover(thread_id, self.id, sparing=self.broadcaster.local):
+            self.changed(thread_id)
+        return was_dead
+
     def changed(self, thread_id: str) -> None:
+        """Have every process look at a thread's rows now, and not within a second."""
         self._look_at(thread_id)
         self.relay.send({"kind": "changed", "thread": thread_id})
 
@@ -70,35 +97,24 @@ class Hub(Background):
     async def _drain(self) -> None:
         grace_ends = self.loop.time() + conf.SHUTDOWN_SECONDS
         # Polled, so that claims still on their way to the database count too.
-        while self.audience.local and self.loop.time() < grace_ends + LAST_WRITE_SECONDS:
+        while self.broadcaster.local and self.loop.time() < grace_ends + LAST_WRITE_SECONDS:
             if self.loop.time() >= grace_ends:
                 for runner in self.runners:
                     runner.halt(Run.Status.INTERRUPTED)
             await asyncio.sleep(0.05)
 
-    def _drain_before_daphne_stops(self) -> None:
-        # Daphne has no ASGI lifespan, and drops tasks on SIGTERM without running ``finally``.
-        reactor = sys.modules.get("twisted.internet.reactor")
-        if reactor is None or not reactor.running:
-            return
-        from twisted.internet.defer import Deferred
-        from twisted.python.threadable import isInIOThread
-
-        if isInIOThread():  # type: ignore[no-untyped-call]
-            reactor.addSystemEventTrigger(
-                "before", "shutdown", lambda: Deferred.fromFuture(self.drain())
-            )
-
     def _hear(self, notice: Notice) -> None:
         if notice["kind"] == "changed":
             self._look_at(notice["thread"])
         else:
-            self.audience.hear(notice)
+            self.broadcaster.hear(notice)
 
     def _look_at(self, thread_id: str) -> None:
-        if any(runner.log.thread_id == thread_id for runner in self.runners):
+        if self.runner_on(thread_id):
             self.spawn(self.heartbeat.beat())
-        self.audience.look_at(thread_id)
+        if self.dispatch:
+            self.dispatch(thread_id)
+        self.broadcaster.look_at(thread_id)
 
 
 # A server has one loop. Scripts and workers make one for each sync call.
@@ -112,26 +128,18 @@ def get_hub() -> Hub:
             if other.is_closed():
                 _hubs.pop(other, None)
         _hubs[loop] = Hub()
+        _hubs[loop].start()
     return _hubs[loop]
 
 
 def nudge(thread_id: str) -> None:
-    """Say, from any thread, that a thread's rows changed. It would be noticed within a second."""
+    """``Hub.changed``, from any thread."""
     for loop, hub in list(_hubs.items()):
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(hub.changed, thread_id)
 
 
-def request_stop(
-    thread_id: str, *, run_id: str | None = None, identity: Identity | None = None
-) -> bool:
-    """Flag a thread's live run for whichever process has it. Returns whether there was one."""
-    runs = Run.objects.filter(thread=thread_id, live=True)
-    if run_id is not None:
-        runs = runs.filter(client_id=run_id)
-    if identity is not None:
-        runs = runs.filter(thread__in=policy.own_threads(identity).filter(pk=thread_id))
-    if not runs.update(stop_requested=True):
-        return False
-    kit_connection().on_commit(lambda: nudge(thread_id))
-    return True
+@reset_in_child
+def _forget_hubs() -> None:
+    abandon(_hubs.copy())
+    _hubs.clear()

@@ -1,58 +1,75 @@
-"""A run's AG-UI events, in a form that anyone can join at any point."""
+"""A run's events, in a form that anyone can join at any point."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
 from pydantic_ai.messages import ModelMessage
-from pydantic_core import to_json
 
+from conversation_kit import history
 from conversation_kit.history import transcript
+from conversation_kit.history.transcript import Entry
 from conversation_kit.models import Approval, Run
-from conversation_kit.transports.ag_ui import encoder
-from conversation_kit.transports.ag_ui.encoder import Event
+from conversation_kit.models.runs import CUT_SHORT
 
-from . import failures
+from .events import (
+    EntryClosed,
+    EntryOpened,
+    Event,
+    Outcome,
+    ResultAdded,
+    RunEnded,
+    RunStarted,
+    TextAdded,
+    heading,
+    open_calls,
+    result_added,
+)
 
 # A character can take six bytes in JSON, and this many still fit in a frame.
 MAX_DELTA_CHARS = 64 * 1024
 
-DELTA_TYPES = frozenset(encoder.DELTA_TYPES.values())
-FINAL_TYPES = frozenset({"RUN_FINISHED", "RUN_ERROR"})
-
 
 class RunLog:
-    """Append-only, with each message's deltas merged.
+    """One run's events: append-only, with each entry's text merged.
 
-    A position counts the characters of deltas and one for every other event, so it means the
-    same in every process however the deltas were cut. Copies of the log, from the channel layer
+    A position counts the characters of text and one for every other event, so it means the
+    same in every process however the text was cut. Copies of the log, from the channel layer
     or a checkpoint, can therefore arrive late, twice or not at all, with no gap and no repeat.
     """
 
-    def __init__(self, run: Run, thread_id: str, opening: Sequence[ModelMessage]) -> None:
+    def __init__(self, run: Run, thread_id: str, messages: Sequence[ModelMessage]) -> None:
+        """``messages`` are a live run's opening, or the conversation that holds a settled run."""
         self.number, self.key, self.run_id = run.pk, run.key, run.client_id
         self.thread_id, self.replaces = thread_id, run.replaces
         self.position = 0
-        self.ended = False
+        self.outcome: Outcome | None = None
         #: What is stored differs from the events, so clients redraw after them.
         self.diverged = False
         self._events: list[Event] = []
         self._changed = asyncio.Event()
-        prompts = (e for e in self._own_entries(opening) if e.kind == "user")
-        self.append([encoder.run_started(thread_id, run.client_id, next(prompts, None))])
+        entries = transcript.entries(self._own(messages))
+        prompt = next((entry for entry in entries if entry.kind == "user"), None)
+        self.append([RunStarted(thread_id, run.client_id, prompt, run.request_id)])
+        if run.live:
+            self.append(remainder([], entries)[0])
+
+    @property
+    def ended(self) -> bool:
+        return self.outcome is not None
 
     def append(self, events: Iterable[Event]) -> None:
         if self.ended:
             return
         for event in events:
-            if event["type"] in DELTA_TYPES:
-                self._append_delta(event)
+            if isinstance(event, TextAdded):
+                self._append_text(event)
             else:
                 self._events.append(event)
-                self.ended = event["type"] in FINAL_TYPES
+            if isinstance(event, RunEnded):
+                self.outcome = event.outcome
             self.position += _length(event)
-        self._changed.set()
-        self._changed.clear()
+        self.wake_readers()
 
     def merge(self, start: int, events: Sequence[Event]) -> bool:
         """Take what is new from another copy's events. Returns false if they leave a gap."""
@@ -65,13 +82,20 @@ class RunLog:
         return _last(self._events, self.position - position)
 
     async def follow(self, position: int = 0) -> AsyncIterator[list[Event]]:
-        """Yield the events from a position to the run's end. Slow readers get larger deltas."""
+        """Yield the events from a position to the run's end. Slow readers get longer texts."""
         while position < self.position or not self.ended:
             if position < self.position:
                 events, position = self.since(position), self.position
                 yield events
             else:
-                await self._changed.wait()
+                await self.changed()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    def wake_readers(self) -> None:
+        self._changed.set()
+        self._changed.clear()
 
     def finish(
         self,
@@ -81,46 +105,102 @@ class RunLog:
         output: Any = None,
     ) -> None:
         """End the log with whatever the stored messages have that it lacks."""
-        if not self.ended:
-            entries = self._own_entries(messages)
-            events, self.diverged = encoder.remainder(self._events, entries)
-            self.diverged |= bool(self.replaces and not entries)  # The old turn stayed.
-            self.append([*events, self._final_event(run, pending, output)])
+        if self.ended:
+            return
+        own = self._own(messages)
+        entries = transcript.entries(own)
+        events, self.diverged = remainder(self._events, entries)
+        kept_old_turn = bool(self.replaces) and run.status in CUT_SHORT
+        marks = [history.marks(message) for message in own]
+        self.diverged |= run.retried or kept_old_turn or any("edited" in mark for mark in marks)
+        self.append(events)
+        outcome = Outcome(
+            status=Run.Status(run.status),
+            cause=run.error_code,
+            will_retry=run.retried,
+            truncated=bool(marks) and marks[-1].get("ending") == "truncated",
+            open_calls=open_calls(pending),
+            output=output,
+        )
+        self.append([RunEnded(self.thread_id, self.run_id, outcome)])
 
-    def abandon(self, code: str) -> None:
-        self.append([failures.error_event(code)])
+    def abandon(self, cause: str) -> None:
+        outcome = Outcome(status=Run.Status.FAILED, cause=cause)
+        self.append([RunEnded(self.thread_id, self.run_id, outcome)])
 
-    def _own_entries(self, messages: Sequence[ModelMessage]) -> list[transcript.Entry]:
+    def _own(self, messages: Sequence[ModelMessage]) -> list[ModelMessage]:
         key = str(self.key)
-        return transcript.entries([message for message in messages if message.run_id == key])
+        return [message for message in messages if message.run_id == key]
 
-    def _append_delta(self, event: Event) -> None:
-        text, last = event["delta"], self._events[-1]
-        if last == event | {"delta": last.get("delta")}:
-            text = self._events.pop()["delta"] + text
-        # New dictionaries, because readers may still hold the old one.
+    def _append_text(self, event: TextAdded) -> None:
+        text, last = event.text, self._events[-1]
+        if isinstance(last, TextAdded) and last.entry.id == event.entry.id:
+            text = last.text + text
+            self._events.pop()
         cuts = range(0, len(text), MAX_DELTA_CHARS)
-        self._events += [event | {"delta": text[cut : cut + MAX_DELTA_CHARS]} for cut in cuts]
+        self._events += [TextAdded(event.entry, text[cut : cut + MAX_DELTA_CHARS]) for cut in cuts]
 
-    def _final_event(self, run: Run, pending: Sequence[Approval], output: Any) -> Event:
-        if run.error_code:
-            return failures.error_event(run.error_code)
-        stopped = run.status == Run.Status.STOPPED
-        event = encoder.run_finished(self.thread_id, self.run_id, pending, stopped=stopped)
-        fits = output is not None and len(to_json(output)) <= encoder.TEXT_BYTES
-        return {**event, "result": output} if fits else event
+
+def remainder(sent: Iterable[Event], stored: Sequence[Entry]) -> tuple[list[Event], bool]:
+    """Return the events that take a reader from what was sent to what is stored.
+
+    The flag is set when events cannot do that alone, and clients have to redraw.
+    """
+    told, unclosed = _replay(sent)
+    events: list[Event] = []
+    diverged = False
+    for entry in (entry for entry in stored if entry.kind != "user"):
+        diverged |= bool(entry.files)
+        text = told.pop(entry.id, None)
+        if entry.kind == "result":
+            # It may have been sent and then lost with its process, before any checkpoint.
+            diverged |= text not in {None, entry.outcome}
+            events += [result_added(entry)] if text is None else []
+            continue
+        if text is None:
+            text, unclosed[entry.id] = "", heading(entry)
+            events.append(EntryOpened(unclosed[entry.id]))
+        if entry.id in unclosed and entry.text.startswith(text):
+            opened, rest = unclosed.pop(entry.id), entry.text[len(text) :]
+            events += [TextAdded(opened, rest)] if rest else []
+            events.append(EntryClosed(opened))
+        elif entry.text != text:
+            diverged = True
+    # First, because a stored call may reuse the id of one that was sent and then discarded.
+    discarded = [EntryClosed(entry) for entry in unclosed.values()]
+    return [*discarded, *events], diverged or bool(told)
+
+
+def _replay(events: Iterable[Event]) -> tuple[dict[str, str], dict[str, Entry]]:
+    """Return the text sent so far for each entry id (a result's outcome), and those open."""
+    told: dict[str, str] = {}
+    unclosed: dict[str, Entry] = {}
+    for event in events:
+        match event:
+            case EntryOpened(entry):
+                told.setdefault(entry.id, "")
+                unclosed[entry.id] = entry
+            case TextAdded(entry, text):
+                told[entry.id] += text
+            case EntryClosed(entry):
+                del unclosed[entry.id]
+            case ResultAdded(entry):
+                told[entry.id] = entry.outcome
+    return told, unclosed
 
 
 def _length(event: Event) -> int:
-    return len(event["delta"]) if event["type"] in DELTA_TYPES else 1
+    return len(event.text) if isinstance(event, TextAdded) else 1
 
 
 def _last(events: Sequence[Event], length: int) -> list[Event]:
-    tail = []
+    tail: list[Event] = []
     for event in reversed(events):
         if length <= 0:
             break
-        whole = _length(event) <= length
-        tail.append(event if whole else event | {"delta": event["delta"][-length:]})
+        if isinstance(event, TextAdded) and len(event.text) > length:
+            tail.append(TextAdded(event.entry, event.text[-length:]))
+        else:
+            tail.append(event)
         length -= _length(event)
     return tail[::-1]

@@ -1,4 +1,4 @@
-"""Whether a request asks a stored question again, and whether that takes the old turn's place."""
+"""Asking a stored question again. Nothing replaces a turn unless it succeeds, or what was done."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,35 +9,44 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, UserContent
 from conversation_kit import history
 from conversation_kit.exceptions import Refused
 from conversation_kit.history import transcript
+from conversation_kit.history.steps import Step, may_have_run, results_in, steps_in
+from conversation_kit.models import Approval
+from conversation_kit.models.runs import CUT_SHORT
 from conversation_kit.requests import RunRequest
+
+from . import approvals
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Redo:
+    """A stored question that a request regenerates, retries or edits."""
+
     #: Where the stored question is.
     index: int
     text: str
     files: Sequence[UserContent]
-    #: If not, the question is asked again at the end.
-    replaces: bool
+    #: The steps that the new answer goes on from.
+    steps: Sequence[Step]
 
 
 def redo_of(request: RunRequest, resent: int | None) -> Redo | None:
     messages = request.stored.messages
     index = history.find_prompt(messages, request.replace) if request.replace else resent
+    if request.latest and (request.replace or index is not None):
+        _refuse_if_stale(messages, request.latest)
     if index is None:
         if request.replace:
             raise Refused("invalid", gettext("The message to replace is not in this chat."))
         return None
-    text, files = words_and_files(messages[index])
-    is_retry = request.prompt.strip() in {"", text.strip()} and index == _latest(messages)
-    if not (request.replace or is_retry or _has_same_predecessor(request, index)):
+    text, files = transcript.words_and_files(messages[index])
+    is_same = request.prompt.strip() in {"", text.strip()} and index == _latest(messages)
+    if not (request.replace or is_same or _has_same_predecessor(request, index)):
         return None  # More likely an id that was used twice.
-    # A retry must not make the model forget what its tools have done, or it would do it again.
-    acted = any(isinstance(m, ModelResponse) and m.tool_calls for m in messages[index:])
-    rejects_answer = request.replace and not history.marks(messages[-1]).get("ending")
-    keeps_turn = is_retry and acted and not rejects_answer
-    return Redo(index=index, text=text, files=files, replaces=not keeps_turn)
+    # A client that resends its chat does not say whether it rejects the answer or never got it.
+    is_retry = is_same and (_was_cut_short(messages) or not request.replace)
+    steps = [step for step in steps_in(messages[index:]) if results_in(step)]
+    kept = steps if is_retry else _lasting(steps, request.thread_id)
+    return Redo(index=index, text=text, files=files, steps=[_closed(s, request) for s in kept])
 
 
 def find_resent(request: RunRequest) -> int | None:
@@ -47,13 +56,62 @@ def find_resent(request: RunRequest) -> int | None:
     return history.find_prompt(request.stored.messages, request.message_id)
 
 
-def words_and_files(message: ModelMessage) -> tuple[str, list[UserContent]]:
-    prompt = history.prompt_of(message)
-    assert prompt
-    items = [prompt.content] if isinstance(prompt.content, str) else prompt.content
-    entry = transcript.entry_for(prompt)
-    assert entry
-    return entry.text, [item for item in items if transcript.files_in([item])]
+def replaces_though_cut_short(old: Sequence[ModelMessage], new: Sequence[ModelMessage]) -> bool:
+    """Whether a retry that failed too has got at least as far as the turn that it retried."""
+    if not (_was_cut_short(old) and _latest(old) == 0):
+        return False
+    index = _latest(new)
+    if index is None or transcript.words_and_files(old[0]) != transcript.words_and_files(
+        new[index]
+    ):
+        return False
+    last = transcript.entries(old)[-1]
+    return last.kind in {"user", "result"} or _has_new_step(old, new)
+
+
+def _has_new_step(old: Sequence[ModelMessage], new: Sequence[ModelMessage]) -> bool:
+    return any(any(map(may_have_run, results_in(step))) for step in steps_in(without(old, new)))
+
+
+def without(old: Sequence[ModelMessage], new: Sequence[ModelMessage]) -> list[ModelMessage]:
+    """Return a redo's messages without the steps that it carried over from the old turns."""
+    known = {message.timestamp for message in old if isinstance(message, ModelResponse)}
+    carried = {id(m) for step in steps_in(new) if step[0].timestamp in known for m in step}
+    return [message for message in new if id(message) not in carried]
+
+
+def _refuse_if_stale(messages: Sequence[ModelMessage], latest: str) -> None:
+    shown = transcript.find(messages, latest)
+    if shown is None or shown.position[0] < (_latest(messages) or 0):
+        message = gettext("This chat has changed since you last saw it. Look at it and try again.")
+        raise Refused("stale", message)
+
+
+def _lasting(steps: Sequence[Step], thread_id: str) -> list[Step]:
+    """Return the steps with a call that was approved or is destructive, and may have run."""
+    if not steps:
+        return []
+    # Messages that were stored before they were marked are known by their approvals.
+    rows = Approval.objects.filter(thread=thread_id, decision=Approval.Decision.APPROVED)
+    approved = {(str(key), call) for key, call in rows.values_list("run__key", "tool_call_id")}
+    lasting = []
+    for response, *results in steps:
+        ran = (result.tool_call_id for result in results_in(results) if may_have_run(result))
+        is_marked = any(history.marks(message).get("lasting") for message in results)
+        if is_marked or any((response.run_id, call) in approved for call in ran):
+            lasting.append([response, *results[:-1], history.marked(results[-1], lasting=True)])
+    return lasting
+
+
+def _closed(step: Step, request: RunRequest) -> Step:
+    """Answer the calls of a step that the thread is still paused on."""
+    if not (calls := history.unanswered_calls(step)):
+        return step
+    return [*step, history.closing_results(calls, approvals.moved_on(request.stored.pending))]
+
+
+def _was_cut_short(messages: Sequence[ModelMessage]) -> bool:
+    return history.marks(messages[-1]).get("ending") in CUT_SHORT
 
 
 def _latest(messages: Sequence[ModelMessage]) -> int | None:
@@ -61,8 +119,7 @@ def _latest(messages: Sequence[ModelMessage]) -> int | None:
 
 
 def _has_same_predecessor(request: RunRequest, index: int) -> bool:
-    sent, stored = request.untrusted.history, request.stored.messages[:index]
-    theirs, ours = _latest(sent), _latest(stored)
-    if theirs is None or ours is None:
+    earlier = request.stored.messages[:index]
+    if (before := _latest(earlier)) is None:
         return False
-    return words_and_files(sent[theirs])[0] == words_and_files(stored[ours])[0]
+    return request.previous_prompt == transcript.words_and_files(earlier[before])[0]

@@ -1,8 +1,6 @@
-"""The one way out for every ending: append the run's messages and close its journal."""
+"""The one way out for every ending: store the run's messages, and close its row."""
 
-import logging
-import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from django.db.models.functions import Now
@@ -14,58 +12,26 @@ from conversation_kit import signals
 from conversation_kit.concurrency.workers import in_database_thread, in_site_thread
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.history import ParsedHistory, transcript
-from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, lease_lapsed
+from conversation_kit.models import Approval, ArchivedTurn, Run, Thread
 from conversation_kit.storage.backends import get_backend
 
+from .checkpoints import Checkpoint
 from .ending import Change, Ending, change_for, stamped
-from .journal import Checkpoint, held_by
-
-logger = logging.getLogger("conversation_kit")
+from .leases import held_by
 
 
 async def settle(run: Run, ending: Ending) -> Sequence[ModelMessage] | None:
     """Store a run and return its messages, or ``None`` if it is no longer ours to store."""
     settlement = Settlement(run, ending)
-    change = (
-        settlement.change if await get_backend().update(str(run.thread_id), settlement) else None
-    )
-    ours = change is not None or await in_database_thread(_closed_while_ours, run, ending)
-    if ours:
-        await announce(signals.run_finished, run)
-    return change.added if change else None
+    committed = await get_backend().update(str(run.thread_id), settlement)
+    if committed or await in_database_thread(_closed_while_ours, run, ending):
+        await announce(signals.run_finished, run=run, thread_id=run.thread_id)
+    return settlement.change.added if committed else None
 
 
-async def recover(thread_id: str, holder: uuid.UUID, sparing: Collection[uuid.UUID] = ()) -> bool:
-    """Settle the thread's live run if its process has gone silent. No tool runs again."""
-    run = await in_database_thread(_take_over, thread_id, holder, list(sparing))
-    if run is None:
-        return False
-    logger.warning("Run %s on thread %s lost its process; settling it", run, thread_id)
-    messages = Checkpoint.load(run.checkpoint).messages
-    pending = Approval.objects.filter(thread=thread_id, pending=True)
-    if await in_database_thread(pending.exists):  # It only recorded one decision of several.
-        ending = Ending(status=Run.Status.PAUSED)
-    elif run.stop_requested:
-        ending = Ending(status=Run.Status.STOPPED, messages=messages)
-    else:
-        ending = Ending(status=Run.Status.INTERRUPTED, code="interrupted", messages=messages)
-    await settle(run, ending)
-    return True
-
-
-async def announce(signal: Signal, run: Run) -> None:
+async def announce(signal: Signal, **arguments: object) -> None:
     if signal.has_listeners(Run):
-        await in_site_thread(signal.send_robust, Run, run=run, thread_id=run.thread_id)
-
-
-def _take_over(thread_id: str, holder: uuid.UUID, sparing: list[uuid.UUID]) -> Run | None:
-    live = Run.objects.filter(thread=thread_id, live=True)
-    run = live.filter(lease_lapsed()).first()
-    if run is None or run.key in sparing:
-        return None
-    if not live.filter(lease_lapsed(), pk=run.pk).update(holder=holder, heartbeat_at=Now()):
-        return None
-    return live.filter(pk=run.pk).first()
+        await in_site_thread(signal.send_robust, Run, **arguments)
 
 
 class Settlement:
@@ -81,7 +47,7 @@ class Settlement:
         return self.change.record
 
     def prepare(self) -> bool:
-        checkpoint = Checkpoint(self.change.ending.messages).dump()
+        checkpoint = Checkpoint(self.ending.progress).dump()
         held = held_by(self.run.holder).filter(pk=self.run.pk)
         if not held.update(heartbeat_at=Now(), checkpoint=checkpoint):
             return False
@@ -97,12 +63,14 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
     fields = {
         **change.spent,
         "status": ending.status,
-        "error_code": ending.code,
+        "error_code": ending.cause,
         "error": ending.error,
         "finished_at": now,
         "live": None,
+        "retried": change.next_attempt is not None,
+        "input": "",
         "prompt": "",
-        "checkpoint": "",
+        "checkpoint": ending.last_checkpoint,
     }
     if not held_by(run.holder).filter(pk=run.pk).update(**fields):
         return False
@@ -111,6 +79,10 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
         thread_fields["title"] = _title(row, change, change.record.messages)
     Thread.objects.filter(pk=row.pk).update(updated_at=now, **thread_fields)
     _archive(change)
+    if attempt := change.next_attempt:
+        stopped = Run.objects.filter(pk=run.pk, stop_requested=True)
+        attempt.pk, attempt.stop_requested = None, stopped.exists()
+        attempt.save(force_insert=True)
     for approval in ending.asked:
         approval.pk, approval.thread_id, approval.run_id = None, row.pk, run.pk
     Approval.objects.bulk_create(ending.asked)
@@ -125,7 +97,9 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
 
 def _title(row: Thread, change: Change, messages: Sequence[ModelMessage]) -> str:
     """Keep a title, unless it quotes a question that has just been edited away."""
-    replaced = ParsedHistory.parse(change.archived.messages).messages if change.archived else ()
+    turn = change.archived
+    is_replaced = turn and turn.reason == ArchivedTurn.Reason.REPLACED
+    replaced = ParsedHistory.parse(turn.messages).messages if turn and is_replaced else ()
     is_outdated = not row.title or row.title == transcript.title_of(replaced)
     return transcript.title_of(messages) if is_outdated else row.title
 
@@ -147,6 +121,7 @@ def _closed_while_ours(run: Run, ending: Ending) -> bool:
     ours.filter(thread=None).update(**spent)  # Deleting a thread must not make its run free.
     if not ours.exists():
         return False
-    outcome = ["status", "error_code", "error", "finished_at", "live", "prompt", "checkpoint"]
-    run.refresh_from_db(from_queryset=ours, fields=[*outcome, *spent])
+    outcome = ["status", "error_code", "error", "finished_at", "live", "retried"]
+    words = ["input", "prompt", "checkpoint"]
+    run.refresh_from_db(from_queryset=ours, fields=[*outcome, *words, *spent])
     return True

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.usage import RequestUsage, RunUsage
 
-from conversation_kit.history import transcript
+from conversation_kit.history import marks, transcript
 from conversation_kit.text.cleaning import database_safe
 
 CHARACTERS_PER_TOKEN = 4
@@ -22,13 +22,16 @@ def spent(
     abandoned: bool,
 ) -> dict[str, Any]:
     """Return a run's usage as ``Run`` fields. ``measured`` includes sub-agents, when known."""
-    responses = [m for m in added if isinstance(m, ModelResponse) and m.run_id]
+    paid_now = (m for m in added if m.run_id and not marks(m).get("carried"))
+    responses = [message for message in paid_now if isinstance(message, ModelResponse)]
     usages: list[RunUsage | RequestUsage] = [measured] if measured else [r.usage for r in responses]
     if responses and responses[-1].state != "complete" and not responses[-1].usage.output_tokens:
         # Providers report usage at a stream's end, and stopping early must not be free.
         usages.append(_estimate(responses[-1], [*past, *added]))
     elif abandoned and added and not responses:  # Nor is stopping before the first token.
-        earlier = (message for message in reversed(past) if isinstance(message, ModelResponse))
+        earlier = (
+            message for message in reversed([*past, *added]) if isinstance(message, ModelResponse)
+        )
         silence = replace(next(earlier, ModelResponse([])), parts=[], usage=RequestUsage())
         usages.append(_estimate(silence, [*past, *added]))
     costs = [usage.cost for usage in usages if usage.total_tokens]

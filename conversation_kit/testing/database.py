@@ -11,9 +11,9 @@ from asgiref.sync import AsyncToSync
 from django.db import connections
 from django.test import TestCase
 
-from conversation_kit import chat
 from conversation_kit.concurrency.workers import DjangoExecutor
 from conversation_kit.db.transactions import kit_connection
+from conversation_kit.transports.python import arguments
 
 # Only one works at a time. The others wait, for their turn or for a job that they caused.
 THREADS = 64
@@ -88,7 +88,7 @@ def shared_connections() -> Iterator[None]:
             (AsyncToSync, "__call__", turns.giving_way(AsyncToSync.__call__)),
             (Future, "result", turns.giving_way(Future.result)),
             # The test's transaction is no obstacle now. One that its code opens still would be.
-            (chat, "_in_transaction", lambda: len(own.atomic_blocks) > depth),
+            (arguments, "in_transaction", lambda: len(own.atomic_blocks) > depth),
         ]
         worker = DjangoExecutor(THREADS, "conversation-kit-test")
         for patch in patches:

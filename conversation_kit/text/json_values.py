@@ -17,6 +17,7 @@ from .cleaning import fix_surrogates
 
 # Pydantic's JSON parser stops at 200 levels, so anything deeper could not be read back.
 MAX_DEPTH = 100
+SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def json_safe(value: Any) -> Any:
@@ -25,8 +26,7 @@ def json_safe(value: Any) -> Any:
 
 
 def is_json(value: object) -> bool:
-    members = value.values() if isinstance(value, dict) else [value]
-    if any(isinstance(member, Iterator) for member in members):  # Trying would use it up.
+    if _holds_iterator(value):  # Trying would use it up.
         return False
     try:
         # Nested as deep as a tool's result lies in a checkpoint, with some to spare.
@@ -34,6 +34,25 @@ def is_json(value: object) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _holds_iterator(value: object) -> bool:
+    waiting, seen = [value], set()
+    while waiting:
+        if type(value := waiting.pop()) in SCALARS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Iterator):
+            return True
+        if isinstance(value, Mapping):
+            waiting += value.values()
+        elif isinstance(value, list | tuple | set | frozenset):
+            waiting += value
+        elif isinstance(value, BaseModel):
+            waiting += vars(value).values()
+        elif dataclasses.is_dataclass(value):
+            waiting += (getattr(value, field.name, None) for field in dataclasses.fields(value))
+    return False
 
 
 def storable(value: Any, parents: tuple[int, ...] = ()) -> Any:

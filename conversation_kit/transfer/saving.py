@@ -78,6 +78,7 @@ def _run(record: schema.RunRecord, thread: Thread) -> Run:
     run = Run(**record.columns("owner", "approvals"), thread_id=thread.pk, owner_id=owner_id)
     if run.status == Run.Status.RUNNING:  # With a lapsed lease, it is settled as after a crash.
         run.live, run.heartbeat_at = True, run.started_at - timedelta(days=1)
+        run.checkpoint = run.checkpoint or "{}"  # It does not say which calls have begun.
     return run
 
 

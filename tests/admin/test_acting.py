@@ -25,8 +25,8 @@ def results():
 def test_staff_approve_once_and_the_run_goes_on_as_the_customer(boss, staff, waiting):
     assert "Waiting for staff" in boss.get(f"{THREADS}t/change/").text
 
-    for expected in ["The call was approved.", "That approval is not open."]:
-        assert expected in boss.post(waiting, {"decision": "approve"}, follow=True).text
+    for decision, told in [("approve", "was approved")] * 2 + [("deny", "was already approved")]:
+        assert told in boss.post(waiting, {"decision": decision}, follow=True).text
 
     assert results() == ["refunded 500", "customer@example.com"]
     assert ToolRun.objects.count() == 1

@@ -5,8 +5,8 @@ import os
 import pytest
 from pydantic_ai import Agent
 
+from conversation_kit.history.endings import MESSAGES
 from conversation_kit.models import Run
-from conversation_kit.runs.failures import MESSAGES
 from tests.support.sockets import text_of
 from tests.support.stored import stored_messages, words_of
 

@@ -35,7 +35,7 @@ async def test_approve(connect, user):
     [interrupt] = await pause(socket)
     assert interrupt["metadata"] == {
         "toolName": "refund",
-        "arguments": {"label": "a"},
+        "arguments": {"label": "a", "amount": 1, "seconds": 0},
         "canApprove": True,
     }
     assert await ToolRun.objects.acount() == 0

@@ -5,7 +5,7 @@ from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability, ProcessEventStream
 from pydantic_ai.messages import PartDeltaEvent
 
-from conversation_kit.runs import pacing
+from conversation_kit.runs.agent import pacing
 from tests.support import agents
 from tests.support.agents import hold, say, script
 from tests.support.sockets import text_of, types_of
@@ -32,6 +32,16 @@ async def test_a_pause_in_the_model_holds_nothing_back(connect, gate):
     while len(text) < 5:
         text += text_of(await socket.until("TEXT_MESSAGE_CONTENT"))
     assert text == "01234"
+
+
+async def test_a_release_that_hides_its_iterator_streams_without_pacing(connect, monkeypatch):
+    monkeypatch.setattr(pacing, "PEEKED", "_renamed")
+    monkeypatch.setattr(pacing, "INTERVAL", 3600)
+
+    frames = await (await connect()).ask(script(say("{n}", 9, 0.01)))
+
+    assert text_of(frames) == "012345678"
+    assert types_of(frames).count("TEXT_MESSAGE_CONTENT") > 3
 
 
 class Shouting(AbstractCapability):

@@ -5,7 +5,7 @@ from asgiref.sync import sync_to_async
 from pydantic_ai import Agent
 from pydantic_ai.models.function import FunctionModel
 
-from conversation_kit.models import ArchivedTurn, Thread
+from conversation_kit.models import Thread
 from tests.support import agents
 from tests.support.agents import call, fail, script
 from tests.support.http import turn
@@ -56,7 +56,7 @@ async def test_a_retry_lets_the_model_see_what_its_tools_did(connect, how):
     await (send(socket, message) if how == "resent" else socket.ask("", replace="1"))
 
     assert len(parts_of(agents.requests[0], "tool-return")) == 1
-    assert not await ArchivedTurn.objects.aexists()
+    assert len(parts_of(await stored_messages(), "user-prompt")) == 1
 
 
 async def test_a_regeneration_that_fails_keeps_the_old_answer(any_store, connect, use_agent):

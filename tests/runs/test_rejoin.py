@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import Run, Thread
-from conversation_kit.runs import runner
-from conversation_kit.runs.log import RunLog
+from conversation_kit.runs import execute
+from conversation_kit.runs.events import EntryOpened, ResultAdded, TextAdded
+from conversation_kit.runs.log import RunLog, remainder
 from conversation_kit.stores import DjangoConversationStore, get_store
 from conversation_kit.transports.ag_ui import encoder
 from tests.faults.screen import Screen, lines_of
@@ -82,7 +83,7 @@ async def test_a_stale_tab_cannot_bring_a_thread_back(connect):
 
 
 async def test_finished_is_sent_only_once_the_answer_is_stored(any_store, connect, monkeypatch):
-    attempts, settle = [], runner.settle
+    attempts, settle = [], execute.settle
 
     async def flaky(run, ending):
         attempts.append(await get_store().load("t"))
@@ -90,7 +91,7 @@ async def test_finished_is_sent_only_once_the_answer_is_stored(any_store, connec
             raise OperationalError
         return await settle(run, ending)
 
-    monkeypatch.setattr(runner, "settle", flaky)
+    monkeypatch.setattr(execute, "settle", flaky)
     frames = await (await connect()).ask("Hello")
 
     assert (attempts, frames[-1]["type"]) == ([None] * 3, "RUN_FINISHED")
@@ -101,8 +102,8 @@ async def test_an_answer_that_cannot_be_stored_is_an_error(connect, monkeypatch)
     async def down(run, ending):
         raise OperationalError
 
-    monkeypatch.setattr(runner, "settle", down)
-    monkeypatch.setattr(runner, "SETTLE_SECONDS", 0.2)
+    monkeypatch.setattr(execute, "settle", down)
+    monkeypatch.setattr(execute, "SETTLE_SECONDS", 0.2)
 
     frames = await (await connect()).ask("Hello")
 
@@ -117,14 +118,14 @@ def test_copies_of_a_log_may_come_late_twice_or_never(deltas, chance):
     entry = Entry(kind="assistant", id="m")
     log, copy = (RunLog(Run(client_id="r"), "t", []) for _ in range(2))
     notices = []
-    for events in [encoder.opening(entry), *(encoder.delta(entry, text) for text in deltas)]:
-        log.append(events)
+    for event in [EntryOpened(entry), *(TextAdded(entry, text) for text in deltas)]:
+        log.append([event])
         start = chance.randint(1, log.position)
         notices.append((start, log.since(start)))
 
     for notice in chance.choices(notices, k=len(notices)):
         copy.merge(*notice)
-        assert "".join(deltas).startswith(text_of(copy.since(0)))
+        assert "".join(deltas).startswith(text_of(encoder.frames(copy.since(0))))
     copy.merge(1, log.since(1))
 
     assert copy.since(0) == log.since(0)
@@ -132,9 +133,9 @@ def test_copies_of_a_log_may_come_late_twice_or_never(deltas, chance):
 
 @pytest.mark.parametrize(("stored_as", "redraw"), [("success", False), ("interrupted", True)])
 def test_clients_redraw_if_a_result_that_they_saw_was_lost_in_a_crash(stored_as, redraw):
-    sent = encoder.opening(Entry(kind="result", id="r", outcome="success"))
+    sent = [ResultAdded(Entry(kind="result", id="r", outcome="success"))]
 
-    assert encoder.remainder(sent, [Entry(kind="result", id="r", outcome=stored_as)]) == (
+    assert remainder(sent, [Entry(kind="result", id="r", outcome=stored_as)]) == (
         [],
         redraw,
     )

@@ -16,7 +16,7 @@ from conversation_kit import chat, history
 from conversation_kit.history import transcript
 from conversation_kit.models import Attachment, Run, Thread
 from conversation_kit.stores import get_store
-from tests.accounts.models import Account
+from tests.accounts.models import Account, ToolRun
 from tests.support.agents import call, fail, say, script, think
 
 HISTORIES = sorted((Path(__file__).parents[1] / "histories").glob("*.json"))
@@ -100,7 +100,8 @@ def eventful_thread(user, staff, marker="marker", thread_id="t"):
     calls = [call("refund", label="a", amount=n) for n in [500, 600]]
     first, second = chat.ask(thread_id, script(say(marker), *calls)).interrupts
     chat.deny(thread_id, first.id, by=staff, reason=marker)
-    chat.approve(thread_id, second.id, by=staff, arguments={"label": "b", "amount": marker})
+    chat.approve(thread_id, second.id, by=staff, arguments={"label": marker, "amount": 6})
+    ToolRun.objects.filter(label=marker).update(label="b")  # The site's own data.
     answer = transcript.entries(chat.get_messages(thread_id))[1]
     verdict = {"rating": "down", "comment": marker}
     url = f"/chat/threads/{thread_id}/messages/{answer.id}/feedback/"

@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 
 from conversation_kit import chat
 from conversation_kit.exceptions import ThreadNotFound
-from conversation_kit.models import Run
+from conversation_kit.models import ArchivedTurn, Run
 from tests.accounts.models import ToolRun
 from tests.support import agents
 from tests.support.sockets import text_of
@@ -90,7 +90,11 @@ async def test_runs_left_live_end_as_the_release_would_have_ended_them(migrated,
 
     for thread_id, then in SHOWN["recovered"].items():
         socket = await connect(thread_id)
-        assert without_additions(socket.thread, then["frame"]) == then["frame"]
+        if thread_id == "live-edit":  # The release let a cut edit replace the turn.
+            assert socket.thread["messages"][0]["content"] == "The first wording"
+            assert "Anew" in (await ArchivedTurn.objects.aget(thread=thread_id)).messages
+        else:
+            assert without_additions(socket.thread, then["frame"]) == then["frame"]
         assert text_of(await socket.ask("And now?")) == "You said: And now?"
     assert await Run.objects.filter(status="interrupted").acount() == len(SHOWN["recovered"])
     assert await tools_run() == before
@@ -100,12 +104,12 @@ async def test_a_run_that_an_old_process_still_holds_can_be_watched(migrated, co
     await Run.objects.filter(thread="live-tools", live=True).aupdate(heartbeat_at=Now())
     socket = await connect("live-tools")
 
-    frames = await socket.until("TOOL_CALL_RESULT")
-    assert (text_of(frames), frames[-1]["content"]) == ("Recording", "recorded done")
     assert (await socket.ask("Too soon"))[-1]["code"] == "busy"
 
     settings.CONVERSATION_KIT_LEASE_SECONDS = 0
-    assert (await socket.until())[-1]["code"] == "interrupted"
+    frames = await socket.until()
+    assert (text_of(frames), frames[-1]["code"]) == ("Recording", "interrupted")
+    assert "recorded done" in [frame.get("content") for frame in frames]
 
 
 def test_staff_read_find_and_export_everything(migrated, staff, tmp_path):

@@ -1,4 +1,4 @@
-"""Frames in and out. This module knows their shapes, and none of the rules."""
+"""A client's frames as requests. This module knows their shapes, and none of the rules."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import uuid
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from ag_ui import core
 from django.template.defaultfilters import filesizeformat
@@ -18,29 +18,36 @@ from pydantic_ai.ui.ag_ui import AGUIAdapter
 from conversation_kit import history
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
+from conversation_kit.history import transcript
 from conversation_kit.requests import Decision, RunRequest, Untrusted
-from conversation_kit.runs import Snapshot
 from conversation_kit.text.cleaning import fix_surrogates
-
-from . import encoder
-from .encoder import Event
 
 MAX_DEPTH = 64
 CLIENT_ID = re.compile(r"[!-~]{1,128}")
 
-PONG = {"type": "pong"}
-
 
 @dataclass(frozen=True, slots=True)
 class Stop:
+    """Asks to stop a run or withdraw a waiting prompt. Without an id, the live run."""
+
     run_id: str | None
 
 
 class Ping:
-    pass
+    """Asks for a sign of life."""
+
+
+class Options(BaseModel):
+    """What either form may ask for. The full form has them in ``forwardedProps``."""
+
+    retry: StrictBool = False
+    if_busy: Literal["refuse", "queue"] = Field(default="refuse", alias="ifBusy")
+    latest: str = ""
 
 
 class ShortForm(BaseModel):
+    """A request without the chat so far."""
+
     prompt: str = ""
     history: list[Any] | None = None
     replace: str = ""
@@ -49,6 +56,8 @@ class ShortForm(BaseModel):
 
 
 class DecisionPayload(BaseModel):
+    """The payload of an answer to an approval."""
+
     approved: StrictBool
     reason: str | None = None
     edited_args: dict[str, Any] | None = Field(default=None, alias="editedArgs")
@@ -95,9 +104,10 @@ def decode_run(data: dict[str, Any], blank: RunRequest) -> RunRequest:
     request = replace(blank, run_id=run_id_of(data) or blank.run_id)
     try:
         if "messages" in data:
-            return _full_form(core.RunAgentInput.model_validate(data), request)
+            form = core.RunAgentInput.model_validate(data)
+            return _full_form(form, _with_options(request, form.forwarded_props))
         if data.keys() & {"prompt", "replace", "attachments", "resume"}:
-            return _short_form(ShortForm.model_validate(data), request)
+            return _short_form(ShortForm.model_validate(data), _with_options(request, data))
     except ValidationError as error:
         raise _invalid(history.describe(error)) from None
     except (ValueError, TypeError, KeyError):  # From Pydantic AI's own checks, quoting the input.
@@ -105,20 +115,10 @@ def decode_run(data: dict[str, Any], blank: RunRequest) -> RunRequest:
     raise _invalid('The frame has neither "prompt" nor "messages"')
 
 
-def thread_frame(snapshot: Snapshot) -> Event:
-    return {
-        "type": "thread",
-        "id": snapshot.thread_id,
-        "title": snapshot.title,
-        "messages": [encoder.message(entry, snapshot.thread_id) for entry in snapshot.page.entries],
-        "older": snapshot.page.older,
-        "interrupts": encoder.interrupts(snapshot.pending),
-    }
-
-
-def refused_frame(refusal: Refused, run_id: str | None) -> Event:
-    message = fix_surrogates(str(refusal.message))[:2000]
-    return {"type": "refused", "code": refusal.code, "message": message, "runId": run_id}
+def _with_options(request: RunRequest, sent: object) -> RunRequest:
+    if not isinstance(sent, dict):
+        return request
+    return replace(request, **dict(Options.model_validate(sent)))
 
 
 def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
@@ -147,14 +147,17 @@ def _full_form(form: core.RunAgentInput, request: RunRequest) -> RunRequest:
         content = next((prompt.content for prompt in prompts if prompt), ())
         items = [content] if isinstance(content, str) else content
         request = replace(request, message_id=turn.id if CLIENT_ID.fullmatch(turn.id) else "")
+    seen = _loaded(messages)
+    before = next(history.prompts_newest_first(seen), None)
     results = (message for message in messages if isinstance(message, core.ToolMessage))
     return replace(
         request,
         prompt="\n\n".join(item for item in items if isinstance(item, str)),
+        previous_prompt=None if before is None else transcript.words_and_files(seen[before])[0],
         decisions=[_decision(entry) for entry in form.resume or ()],
         tool_results={result.tool_call_id: _result_text(result) for result in results},
         untrusted=Untrusted(
-            history=_loaded(messages),
+            history=seen,
             files=[item for item in items if not isinstance(item, str)],
             tools=form.tools or (),
             context=form.context or (),

@@ -1,72 +1,74 @@
 """One run as a stream of its own, for clients that know AG-UI's events and no other frames."""
 
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 
 from conversation_kit import runs
 from conversation_kit.access import policy
 from conversation_kit.exceptions import ThreadNotFound
 from conversation_kit.history import transcript
-from conversation_kit.models import Approval
+from conversation_kit.history.transcript import Entry
+from conversation_kit.models import Approval, Run
 from conversation_kit.requests import RunRequest
-from conversation_kit.runs import failures
+from conversation_kit.runs.events import Outcome, RunEnded, RunStarted
 from conversation_kit.runs.log import RunLog
 
 from . import encoder
-from .encoder import Event
+from .encoder import Frame
 
-Batches = AsyncGenerator[list[Event], None]
+Batches = AsyncGenerator[list[Frame], None]
 
 
-async def run(request: RunRequest) -> Batches:
-    """Start a run, and yield its events."""
-    runner = await runs.start(request)
+async def run(runner: runs.Runner, request: RunRequest) -> Batches:
+    """Yield the events of the run that a request has just started."""
     # The client has its own message for each result that it sent, and would add ours to it.
     calls = (c for c in runner.claim.calls if c.decision == Approval.Decision.ANSWERED)
     echoes = {call.tool_call_id for call in calls} & request.tool_results.keys()
-    async for events in _follow(runner.log, request):
-        yield [event for event in events if not _is_echo(event, echoes)]
+    async for frames in _follow(runner.log, request):
+        yield [frame for frame in frames if not _is_echo(frame, echoes)]
 
 
 async def rejoin(request: RunRequest) -> Batches:
     """Yield the thread's newest messages, inside its live run or else inside an empty one."""
+    ids = request.thread_id, request.run_id
     with runs.get_hub().watch(request.thread_id, request.identity) as watcher:
         snapshot = await anext(watcher.updates())
         assert isinstance(snapshot, runs.Snapshot)
         if not snapshot.live:
-            yield [
-                encoder.run_started(request.thread_id, request.run_id, None),
-                _messages(snapshot.page, request.thread_id),
-                encoder.run_finished(request.thread_id, request.run_id, snapshot.pending),
-            ]
+            outcome = Outcome(status=Run.Status.FINISHED, open_calls=snapshot.open_calls)
+            first, last = encoder.frames([RunStarted(*ids), RunEnded(*ids, outcome)])
+            yield [first, _messages(request, *snapshot.page.entries), last]
             return
-        log = watcher.queue[0]
+        log = watcher.logs[0]
         started = log.since(0)[0]
-        prompt = started["input"]["messages"]
+        assert isinstance(started, RunStarted)
         # The prompt moves to the snapshot, or clients would put it before the history.
-        opening = {**started, "input": {**started["input"], "messages": []}}
-        yield [opening, _messages(snapshot.page, request.thread_id, *prompt)]
-        async for events in _follow(log, request, position=1):
-            yield events
+        entries = [*snapshot.page.entries, *filter(None, [started.prompt])]
+        yield [*encoder.frames([replace(started, prompt=None)]), _messages(request, *entries)]
+        async for frames in _follow(log, request, position=1):
+            yield frames
 
 
 async def _follow(log: RunLog, request: RunRequest, position: int = 0) -> Batches:
     async for events in log.follow(position):
-        if log.diverged and events[-1]["type"] in {"RUN_FINISHED", "RUN_ERROR"}:
+        frames, last = encoder.frames(events), events[-1]
+        # Between two attempts, the question is in neither run's stored messages.
+        if isinstance(last, RunEnded) and log.diverged and not last.outcome.will_retry:
             try:
                 stored = await policy.open_thread(request.thread_id, request.identity)
             except ThreadNotFound:
-                events[-1] = failures.error_event("deleted")
+                frames[-1] = encoder.error("deleted")
             else:
-                events.insert(-1, _messages(transcript.page(stored.messages), request.thread_id))
-        yield events
+                frames.insert(-1, _messages(request, *transcript.page(stored.messages).entries))
+        yield frames
 
 
-def _is_echo(event: Event, echoes: set[str]) -> bool:
-    if event["type"] == "TOOL_CALL_START":  # A new call that reuses the id.
-        echoes.discard(event["toolCallId"])
-    return event["type"] == "TOOL_CALL_RESULT" and event["toolCallId"] in echoes
+def _is_echo(frame: Frame, echoes: set[str]) -> bool:
+    if frame["type"] == "TOOL_CALL_START":  # A new call that reuses the id.
+        echoes.discard(frame["toolCallId"])
+    return frame["type"] == "TOOL_CALL_RESULT" and frame["toolCallId"] in echoes
 
 
-def _messages(page: transcript.Page, thread_id: str, *more: Event) -> Event:
-    messages = [encoder.message(entry, thread_id) for entry in page.entries]
-    return {"type": "MESSAGES_SNAPSHOT", "messages": [*messages, *more]}
+def _messages(request: RunRequest, *entries: Entry) -> Frame:
+    messages = [encoder.message(entry, request.thread_id) for entry in entries]
+    return {"type": "MESSAGES_SNAPSHOT", "messages": messages}

@@ -30,8 +30,8 @@ from conversation_kit.models import THREAD_ID_PATTERN
 from conversation_kit.requests import RunRequest
 from conversation_kit.transports import handshake
 
-from . import decoder, encoder, streams
-from .encoder import Event
+from . import decoder, encoder, own_frames, streams
+from .encoder import Frame
 
 logger = logging.getLogger("conversation_kit")
 
@@ -51,7 +51,7 @@ HEADERS = {
 @require_POST
 async def ag_ui(request: HttpRequest) -> HttpResponseBase:
     if isinstance(request, ASGIRequest):
-        blocking.use_this_loop()
+        runs.serve()
         return await _respond(request)
     # Under WSGI this loop ends with the view, and would take the run with it.
     return await asyncio.wrap_future(blocking.submit(_respond(request), blocking.lasting_loop()))
@@ -72,7 +72,7 @@ async def _respond(request: HttpRequest) -> HttpResponseBase:
     except DatabaseError:
         logger.warning("The database failed a request to %s", request.path)
         refusal = unavailable()
-    return JsonResponse(decoder.refused_frame(refusal, run_id), status=http_status(refusal.code))
+    return JsonResponse(own_frames.refused(refusal, run_id), status=http_status(refusal.code))
 
 
 def _read(request: HttpRequest) -> dict[str, Any]:
@@ -101,14 +101,16 @@ async def _act(request: HttpRequest, identity: Identity, data: dict[str, Any]) -
         case RunRequest() as asked if data.get("messages") == [] and not asked.decisions:
             return await _stream(request, identity, streams.rejoin(asked))
         case RunRequest() as asked:
-            return await _stream(request, identity, streams.run(asked))
+            if isinstance(started := await runs.start(asked), runs.Queued):
+                return JsonResponse(own_frames.queued(started), status=202)
+            return await _stream(request, identity, streams.run(started, asked))
         case decoder.Stop(run_id):
             await runs.stop(thread_id, identity, run_id)
     return HttpResponse(status=204)
 
 
 async def _stream(
-    request: HttpRequest, identity: Identity, batches: AsyncGenerator[list[Event], None]
+    request: HttpRequest, identity: Identity, batches: AsyncGenerator[list[Frame], None]
 ) -> StreamingHttpResponse:
     first = await anext(batches)  # Up to here, a refusal can still have a status.
     chunks = _chunks(request, identity, first, batches)
@@ -123,8 +125,8 @@ async def _stream(
 async def _chunks(
     request: HttpRequest,
     identity: Identity,
-    first: list[Event],
-    batches: AsyncIterator[list[Event]],
+    first: list[Frame],
+    batches: AsyncIterator[list[Frame]],
 ) -> AsyncGenerator[str, None]:
     due = _next_check(identity)
     coming = asyncio.ensure_future(anext(batches, None))
@@ -168,7 +170,7 @@ def _signed_out() -> Refused:
     return Refused("unauthenticated", gettext("You are not signed in."))
 
 
-def _encode(events: list[Event]) -> str:
+def _encode(events: list[Frame]) -> str:
     return "".join(f"data: {encoder.encode(event)}\n\n" for event in events)
 
 

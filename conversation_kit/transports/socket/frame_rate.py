@@ -2,21 +2,24 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from conversation_kit.conf import conf
 
+Message = dict[str, Any]
+
 #: A client may send this many seconds' worth of frames at once.
 BURST_SECONDS = 5
-#: No honest client gets this many frames ahead of the server.
+#: No honest client gets this many frames, or this many of the largest, ahead of the server.
 MAX_BACKLOG = 1000
+MAX_LARGE_BACKLOG = 32
 
 
 class FrameBudget:
     """A token bucket that can go into debt."""
 
-    def __init__(self, receive: Any) -> None:
-        self._receive = receive
+    def __init__(self) -> None:
         self._seconds, self._updated = float(BURST_SECONDS), time.monotonic()
 
     def spend(self) -> bool:
@@ -29,12 +32,41 @@ class FrameBudget:
         return self._seconds >= 0
 
     @property
-    def flooded(self) -> bool:
-        # Daphne queues frames without bound, and thousands of them for each that is handled.
-        queue = getattr(self._receive, "__self__", None)
-        backlog = queue.qsize() if isinstance(queue, asyncio.Queue) else 0
-        return self._seconds < -BURST_SECONDS or (conf.rate_limited and backlog > MAX_BACKLOG)
+    def exhausted(self) -> bool:
+        return self._seconds < -BURST_SECONDS
 
-    async def discard_the_rest(self) -> None:
-        while (await self._receive())["type"] != "websocket.disconnect":
-            pass
+
+class Inbox:
+    """Takes a socket's frames as they come, since Daphne would queue them without bound."""
+
+    def __init__(self) -> None:
+        #: Once true, every further frame is dropped.
+        self.overflowed = False
+        self._messages: asyncio.Queue[Message] = asyncio.Queue()
+        self._size = 0
+
+    async def fill_from(self, receive: Callable[[], Awaitable[Message]]) -> None:
+        last: Message = {"type": "websocket.disconnect", "code": 1006}
+        try:
+            while (message := await receive())["type"] != last["type"]:
+                self._put(message)
+            last = message
+        finally:
+            self._messages.put_nowait(last)
+
+    async def get(self) -> Any:
+        message = await self._messages.get()
+        self._size -= _size_of(message)
+        return message
+
+    def _put(self, message: Message) -> None:
+        if not self.overflowed:
+            self._messages.put_nowait(message)
+            self._size += _size_of(message)
+            too_large = self._size > MAX_LARGE_BACKLOG * conf.MAX_REQUEST_BYTES
+            too_many = self._messages.qsize() > MAX_BACKLOG
+            self.overflowed = conf.rate_limited and (too_many or too_large)
+
+
+def _size_of(message: Message) -> int:
+    return len(message.get("text") or message.get("bytes") or "")

@@ -13,7 +13,7 @@ from conversation_kit.rendering.streaming import LiveMarkdown, Patch
 from conversation_kit.runs import Snapshot
 from conversation_kit.text.cleaning import clip
 from conversation_kit.transports.ag_ui import encoder
-from conversation_kit.transports.ag_ui.encoder import Event
+from conversation_kit.transports.ag_ui.encoder import Frame
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class HtmlFrames:
         self.thread_id = thread_id
         self._growing: dict[str, LiveMarkdown] = {}
 
-    async def for_snapshot(self, snapshot: Snapshot, frame: Event) -> list[Event]:
+    async def for_snapshot(self, snapshot: Snapshot, frame: Frame) -> list[Frame]:
         entries, frames = snapshot.page.entries, [frame]
         length = sum(len(entry.text) for entry in entries)
         for message_id, html in (await _render(partial(html_of, entries), length)).items():
@@ -40,7 +40,7 @@ class HtmlFrames:
         ratings = await in_database_thread(ratings_of, entries, self.thread_id) if entries else {}
         return [*frames, {"type": "ready", "live": snapshot.live, "ratings": ratings}]
 
-    async def for_events(self, events: list[Event]) -> list[Event]:
+    async def for_events(self, events: list[Frame]) -> list[Frame]:
         frames = []
         for event in events:
             match event["type"]:
@@ -60,7 +60,7 @@ class HtmlFrames:
                 frames += _frames(message_id, await _render(answer.patch, answer.open_length))
         return frames
 
-    async def _finish(self, message_id: str) -> list[Event]:
+    async def _finish(self, message_id: str) -> list[Frame]:
         if (answer := self._growing.pop(message_id, None)) is None:
             return []
         length = EVENT_LOOP_CHARS if answer.may_rewrite else answer.open_length
@@ -84,7 +84,7 @@ async def _render(job: Callable[[], T], length: int) -> T:
     return job() if length < EVENT_LOOP_CHARS else await asyncio.to_thread(job)
 
 
-def _frames(message_id: str, patch: Patch) -> list[Event]:
+def _frames(message_id: str, patch: Patch) -> list[Frame]:
     frame = {"type": "html", "messageId": message_id}
     cuts = range(0, len(patch.html) or 1, FRAME_CHARS)
     *parts, last = [frame | {"html": patch.html[cut : cut + FRAME_CHARS]} for cut in cuts]

@@ -7,7 +7,9 @@ from django.db.models.signals import post_save
 
 from conversation_kit.db.managers import PrimaryQuerySet
 from conversation_kit.models import Run, Tombstone
-from conversation_kit.runs import approvals, audience, settle
+from conversation_kit.runs import approvals, settle
+from conversation_kit.runs import recovery as recovering
+from conversation_kit.runs.broadcast import broadcaster
 from conversation_kit.runs.log import RunLog
 
 
@@ -27,7 +29,7 @@ def fencing():
 
 def recovery():
     """Nobody settles the run of a dead process."""
-    patch.object(settle, "_take_over", lambda *args: None).start()
+    patch.object(recovering, "_take_over", lambda *args: None).start()
 
 
 def run_ids():
@@ -59,7 +61,7 @@ def positions():
             self.append(events)
             return True
 
-    patch.object(audience, "RunLog", Trusting).start()
+    patch.object(broadcaster, "RunLog", Trusting).start()
 
 
 def primary():

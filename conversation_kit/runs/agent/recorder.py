@@ -1,12 +1,11 @@
-"""Turning an agent's events into AG-UI's, under the ids that the stored messages will have.
+"""Writing an agent's events to the run's log, under the ids that the stored messages will have.
 
-Pydantic AI's own translator makes ids up at random, so a client could not match what it was
+Pydantic AI's own translators make ids up at random, so a client could not match what it was
 streamed with what it is sent after a reload.
 """
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ag_ui.core import BaseEvent, CustomEvent
 from pydantic_ai import messages as ai
@@ -14,30 +13,35 @@ from pydantic_core import to_json
 
 from conversation_kit.history import transcript
 from conversation_kit.history.transcript import Entry
+from conversation_kit.runs import events
+from conversation_kit.runs.log import RunLog
 from conversation_kit.text import json_values
 from conversation_kit.text.cleaning import fix_surrogates
-from conversation_kit.transports.ag_ui import encoder
-
-from .log import RunLog
 
 logger = logging.getLogger("conversation_kit")
 
 # The run's own life cycle and messages are the kit's to tell.
-HOST_EVENT_PREFIXES = ("CUSTOM", "STATE_", "ACTIVITY_", "STEP_", "RAW")
+SITE_EVENT_PREFIXES = ("CUSTOM", "STATE_", "ACTIVITY_", "STEP_", "RAW")
+MAX_SITE_EVENT_BYTES = 512 * 1024
 
 
-class Narrator:
-    def __init__(self, log: RunLog) -> None:
+class Recorder:
+    """Follows one step of the agent at a time, and logs what a reader sees of it."""
+
+    def __init__(self, log: RunLog, opening: Sequence[ai.ModelMessage]) -> None:
         self.log = log
         self.name = transcript.EntryIds(str(log.key))
+        for entry in transcript.entries([m for m in opening if m.run_id], staff=True):
+            self.name.skip(entry)
         #: The response being streamed, and the results of the tools being run.
         self.parts: dict[int, ai.ModelResponsePart] = {}
         self.results: list[ai.ToolReturnPart] = []
-        # By part index. An entry's text is as much as was sent.
+        # By part index: its entry, and how many characters of it are in the log.
         self._entries: dict[int, Entry] = {}
+        self._logged: dict[int, int] = {}
         self._open: set[int] = set()
 
-    def tell(self, event: ai.AgentStreamEvent) -> None:
+    def record(self, event: ai.AgentStreamEvent) -> None:
         match event:
             case ai.PartDeltaEvent(index=index, delta=delta) if index in self.parts:
                 self._grow(index, delta.apply(self.parts[index]))
@@ -51,8 +55,7 @@ class Narrator:
             case ai.PartEndEvent(index=index, part=ai.ThinkingPart()):
                 self._close(index)
             case ai.FunctionToolResultEvent(part=part) | ai.OutputToolResultEvent(part=part):
-                self.results.append(part)
-                self.tell_result(part)
+                self._record_result(part)
             case ai.ModelResponseRejectedEvent():
                 self.begin_step()
             case ai.CustomEvent() if event.ui:
@@ -61,9 +64,9 @@ class Narrator:
                     payload = CustomEvent(name=event.name, value=json_values.json_safe(payload))
                 self._pass_on(payload)
 
-    def tell_result(self, part: ai.ToolReturnPart | ai.NativeToolReturnPart) -> None:
+    def _record_result(self, part: ai.ToolReturnPart | ai.NativeToolReturnPart) -> None:
         if entry := transcript.entry_for(part):
-            self.log.append(encoder.opening(self.name(entry)))
+            self.log.append([events.result_added(self.name(entry))])
             extras = part.metadata if isinstance(part.metadata, Sequence) else [part.metadata]
             for extra in extras:
                 if isinstance(extra, BaseEvent):
@@ -71,7 +74,7 @@ class Narrator:
 
     def begin_step(self) -> None:
         self.end_step()
-        self.parts, self.results, self._entries = {}, [], {}
+        self.parts, self.results, self._entries, self._logged = {}, [], {}, {}
 
     def end_step(self) -> None:
         for index in sorted(self._open):
@@ -81,38 +84,40 @@ class Narrator:
         self.parts[index] = part
         if isinstance(part, ai.NativeToolReturnPart):  # Of a tool that the provider runs itself.
             self.end_step()
-            self.tell_result(part)
+            self._record_result(part)
             return
         if isinstance(part, ai.TextPart):
             index, part = transcript.whole_text(self.parts, index)
         if index not in self._entries:
             if (entry := transcript.entry_for(part)) is None:
                 return
-            self._entries[index] = replace(self.name(entry), text="")
+            self._entries[index] = events.heading(self.name(entry))
         if isinstance(part, ai.TextPart | ai.ThinkingPart):
             self._send(index, part.content)
         elif isinstance(part, ai.BaseToolCallPart):
             self._send(index, part.args if isinstance(part.args, str) else "")
 
     def _send(self, index: int, text: str) -> None:
-        entry = self._entries[index]
-        events = [] if index in self._open else encoder.opening(entry)
+        entry, added = self._entries[index], text[self._logged.get(index, 0) :]
+        logged: list[events.Event] = [] if index in self._open else [events.EntryOpened(entry)]
+        if added:
+            logged.append(events.TextAdded(entry, fix_surrogates(added)))
         self._open.add(index)
-        self._entries[index] = replace(entry, text=text)
-        self.log.append(events + encoder.delta(entry, fix_surrogates(text[len(entry.text) :])))
+        self._logged[index] = len(text)
+        self.log.append(logged)
 
     def _close(self, index: int) -> None:
         if index in self._open:
             if isinstance(part := self.parts[index], ai.BaseToolCallPart):
                 self._send(index, transcript.arguments_text(part))
             self._open.remove(index)
-            self.log.append(encoder.closing(self._entries[index]))
+            self.log.append([events.EntryClosed(self._entries[index])])
 
     def _pass_on(self, event: BaseEvent) -> None:
         data = json_values.storable(event.model_dump(by_alias=True)) | {"type": event.type.value}
-        if not data["type"].startswith(HOST_EVENT_PREFIXES):
+        if not data["type"].startswith(SITE_EVENT_PREFIXES):
             logger.warning("Dropped a %s event, which only the kit may send", data["type"])
-        elif len(to_json(data)) > encoder.MAX_FRAME_BYTES:
+        elif len(to_json(data)) > MAX_SITE_EVENT_BYTES:
             logger.warning("Dropped a %s event that is larger than a frame", data["type"])
         else:
-            self.log.append([data])
+            self.log.append([events.SiteEvent(data)])

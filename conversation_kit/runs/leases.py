@@ -1,4 +1,4 @@
-"""Leases and checkpoints: what lets another process take over from a dead one."""
+"""Leases: how a process shows that it is alive, and so that its runs are still its own."""
 
 import asyncio
 import logging
@@ -10,50 +10,33 @@ from typing import Any
 from django.db import Error as DatabaseError
 from django.db.models import Case, F, QuerySet, TextField, Value, When
 from django.db.models.functions import Now
-from pydantic_ai.messages import ModelMessage
-from pydantic_core import from_json, to_json
 
-from conversation_kit import history
 from conversation_kit.concurrency.tasks import Background, Outage, Ticker
 from conversation_kit.concurrency.workers import in_heartbeat_thread
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.models import Run
-from conversation_kit.transports.ag_ui.encoder import Event
 
 logger = logging.getLogger("conversation_kit")
 
 BEAT_SECONDS = 1.0
 RETRY_SECONDS = 0.2
-
-
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    #: The partial answer, for whoever settles the run after a crash.
-    messages: Sequence[ModelMessage] = ()
-    #: The run's log after ``RUN_STARTED``, for watchers that the channel layer fails.
-    events: Sequence[Event] = ()
-
-    def dump(self) -> str:
-        events = to_json(self.events).decode()
-        return f'{{"events":{events},"messages":{history.dump(self.messages)}}}'
-
-    @classmethod
-    def load(cls, text: str) -> "Checkpoint":
-        try:
-            data = from_json(text or "{}")
-            return cls(history.load(data.get("messages", [])), data.get("events", []))
-        except ValueError:  # Raising would leave the thread busy for ever.
-            logger.error("Ignored a checkpoint that cannot be read")
-            return cls()
+#: How many characters of checkpoints share a write. The rest get one each, and fail alone.
+BATCH_CHARS = 1_000_000
+#: How often the database may turn a checkpoint down before a tool that waits for it gives up.
+MAX_REJECTIONS = 3
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class Lease:
+    """A process's hold on one live run."""
+
     run: int
+    #: Grows whenever ``checkpoint`` would change.
     revision: Callable[[], int]
     checkpoint: Callable[[], str]
-    halt: Callable[[Run.Status], Any]
+    halt: Callable[..., Any]
     saved_revision: int = 0
+    rejections: int = 0
     lost: bool = False
 
 
@@ -81,9 +64,12 @@ class Heartbeat:
         self.leases.discard(lease)
 
     async def save(self, lease: Lease) -> None:
-        """Return once the run as it is now is in the journal, or is no longer ours."""
+        """Return once the run as it is now is in its checkpoint, or has been halted."""
         wanted = lease.revision()
         while lease.saved_revision < wanted and not lease.lost:
+            if lease.rejections >= MAX_REJECTIONS:
+                lease.halt(Run.Status.FAILED, "not_saved")
+                return
             async with self._turn:
                 if lease.saved_revision < wanted:
                     await self._renew([lease])
@@ -98,23 +84,46 @@ class Heartbeat:
     async def _renew(self, leases: Sequence[Lease]) -> None:
         revisions = {lease: lease.revision() for lease in leases}
         changed = [lease for lease in leases if lease.saved_revision < revisions[lease]]
-        checkpoints = {lease.run: lease.checkpoint() for lease in changed}
+        batch, alone = _shared_out({lease.run: lease.checkpoint() for lease in changed})
         try:
             renewed, stops = await in_heartbeat_thread(
-                _renew, self.holder, [lease.run for lease in leases], checkpoints
+                _renew, self.holder, [lease.run for lease in leases], batch
             )
         except DatabaseError:
             self._outage.report()
             return
         self._outage.clear()
         for lease in leases:
-            if lease.run in renewed:
-                lease.saved_revision = revisions[lease]
             if lease.run not in stops:  # Taken over, or deleted with its thread.
                 lease.lost = True
                 lease.halt(Run.Status.INTERRUPTED)
             elif stops[lease.run]:
                 lease.halt(Run.Status.STOPPED)
+        for lease in (lease for lease in changed if lease.run in renewed):
+            if lease.run in batch or await self._save_alone(lease, alone[lease.run]):
+                lease.saved_revision, lease.rejections = revisions[lease], 0
+
+    async def _save_alone(self, lease: Lease, checkpoint: str) -> bool:
+        held = held_by(self.holder).filter(pk=lease.run)
+        try:
+            return bool(await in_heartbeat_thread(held.update, checkpoint=checkpoint))
+        except DatabaseError as error:
+            if not lease.rejections:
+                logger.warning(
+                    "Cannot save a checkpoint of %d characters: %s", len(checkpoint), error
+                )
+            lease.rejections += 1
+            return False
+
+
+def _shared_out(checkpoints: Mapping[int, str]) -> tuple[dict[int, str], dict[int, str]]:
+    batch: dict[int, str] = {}
+    alone: dict[int, str] = {}
+    room = BATCH_CHARS
+    for run, text in sorted(checkpoints.items(), key=lambda item: len(item[1])):
+        room -= len(text)
+        (batch if room >= 0 else alone)[run] = text
+    return batch, alone
 
 
 def _renew(

@@ -27,37 +27,50 @@ from pydantic_ai.usage import RequestUsage
 INTERVAL = 0.05
 #: How many events to read before letting other tasks run, if the model never waits.
 BURST = 256
+#: Where Pydantic AI leaves a stream's iterator once it has peeked at the first event. The name is
+#: private, so a release without it gets no pacing.
+PEEKED = "_event_iterator"
 
 
 #: Is offered more words for a part that has started, and says whether it took them.
 Shortcut = Callable[[ModelResponsePart, PartDeltaEvent], bool]
+#: Raises if a stream's usage so far is beyond the run's limits.
+Check = Callable[[RequestUsage], None]
 
 SOME_WORDS = PartDeltaEvent(index=0, delta=TextPartDelta(""))
 
 
 class Pacing(AbstractCapability[Any]):
+    """Wraps the run's model in a ``PacedModel``."""
+
     def __init__(self, shortcut: Shortcut) -> None:
         self.shortcut: Shortcut | None = shortcut
+        self.check: Check | None = None
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
-        # Words skip the pipeline only if none of the host's code would see or change them there.
+        # The agent checks its limits at each event that it sees, which here is far too seldom.
+        if (limits := ctx.usage_limits) and limits.has_token_limits():
+            self.check = lambda usage: limits.check_tokens(ctx.usage + usage)
+        # Words skip the pipeline only if none of the site's code would see or change them there.
         root = ctx.root_capability
         if root is None or root.has_wrap_run_event_stream or root.listens_to(SOME_WORDS):
             self.shortcut = None
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return PacedModel(model, self.shortcut)
+        return PacedModel(model, self) if hasattr(StreamedResponse, PEEKED) else model
 
 
 class PacedModel(WrapperModel):
-    def __init__(self, wrapped: Model, shortcut: Shortcut | None) -> None:
+    """Wraps each of a model's streams in a ``PacedResponse``."""
+
+    def __init__(self, wrapped: Model, pacing: Pacing) -> None:
         super().__init__(wrapped)
-        self.shortcut = shortcut
+        self.pacing = pacing
 
     @asynccontextmanager
     async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamedResponse]:
         async with super().request_stream(*args, **kwargs) as response:
-            paced = PacedResponse(response, self.shortcut)
+            paced = PacedResponse(response, self.pacing)
             try:
                 yield paced
             finally:
@@ -67,9 +80,10 @@ class PacedModel(WrapperModel):
 class PacedResponse(StreamedResponse):
     """Reads ahead in a task of its own, so that a pause in the model holds nothing back."""
 
-    def __init__(self, wrapped: StreamedResponse, shortcut: Shortcut | None) -> None:
+    def __init__(self, wrapped: StreamedResponse, pacing: Pacing) -> None:
         super().__init__(wrapped.model_request_parameters)
-        self.wrapped, self.shortcut = wrapped, shortcut
+        self.wrapped, self.shortcut, self.check = wrapped, pacing.shortcut, pacing.check
+        self._events = self._get_event_iterator()
         self._waiting: list[ModelResponseStreamEvent] = []
         self._ready = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -77,9 +91,7 @@ class PacedResponse(StreamedResponse):
 
     def __aiter__(self) -> AsyncIterator[ModelResponseStreamEvent]:
         # The wrapped response has added the part ends and the final result already.
-        if self._event_iterator is None:
-            self._event_iterator = self._get_event_iterator()
-        return self._event_iterator
+        return getattr(self, PEEKED, None) or self._events
 
     async def _get_event_iterator(self) -> AsyncIterator[ModelResponseStreamEvent]:
         self._reader = reader = asyncio.create_task(self._read())
@@ -108,6 +120,8 @@ class PacedResponse(StreamedResponse):
         loop = asyncio.get_running_loop()
         sent = 0.0
         async for event in self.wrapped:
+            if self.check:
+                self.check(self.wrapped.usage)
             self._waiting.append(event)
             if not isinstance(event, PartDeltaEvent):
                 self._ready.set()

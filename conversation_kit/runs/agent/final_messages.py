@@ -36,7 +36,7 @@ def with_rejection(messages: list[ModelMessage], last: ModelResponse | None) -> 
     return messages
 
 
-def with_queued(
+def with_enqueued(
     messages: list[ModelMessage], parts: Sequence[ModelRequestPart]
 ) -> list[ModelMessage]:
     """Keep what tools had enqueued for the model when the run paused."""
@@ -45,3 +45,9 @@ def with_queued(
     if messages and isinstance(last := messages[-1], ModelRequest):
         return [*messages[:-1], replace(last, parts=[*last.parts, *parts])]
     return [*messages, ModelRequest(parts)]
+
+
+def with_marks(messages: list[ModelMessage], **marks: object) -> list[ModelMessage]:
+    return (
+        [*messages[:-1], history.marked(messages[-1], **marks)] if messages and marks else messages
+    )

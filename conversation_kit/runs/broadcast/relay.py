@@ -18,6 +18,7 @@ from conversation_kit.concurrency.tasks import Background, Outage
 
 Notice = dict[str, Any]
 
+VERSION = 2
 OUTBOX_SIZE = 2000
 TIMEOUT_SECONDS = 2.0
 #: Redis forgets groups when it restarts, and does not say so.
@@ -28,19 +29,22 @@ class Relay:
     """One channel for the whole process, in one group for the whole site."""
 
     def __init__(self, background: Background, handle: Callable[[Notice], None]) -> None:
-        self.handle = handle
+        self.background, self.handle = background, handle
         self.channel = ""
         # Redis database numbers do not keep two sites' publications apart.
         site = salted_hmac("conversation_kit.relay", "", algorithm="sha256").hexdigest()
-        self.group = f"conversation_kit.{site}"
+        # Nor may releases that speak different versions, which meet in the database only.
+        self.group = f"conversation_kit.{VERSION}.{site}"
         self._outbox: deque[tuple[str | None, Notice]] = deque(maxlen=OUTBOX_SIZE)
         self._filled = asyncio.Event()
         self._outage = Outage("The channel layer is failing")
         self.layer: Any = get_channel_layer()
         self.enabled = self.layer is not None and not isinstance(self.layer, InMemoryChannelLayer)
+
+    def start(self) -> None:
         if self.enabled:
-            background.spawn(self._listen(background))
-            background.spawn(self._send())
+            self.background.spawn(self._listen())
+            self.background.spawn(self._send())
 
     def send(self, notice: Notice, to: str | None = None) -> None:
         """Send to one process's channel or, by default, to every process."""
@@ -54,7 +58,7 @@ class Relay:
             try:
                 while self._outbox:
                     to, notice = self._outbox.popleft()
-                    text = to_json({**notice, "from": self.channel}).decode()
+                    text = to_json({**notice, "from": self.channel}, inf_nan_mode="null").decode()
                     message = {"type": "conversation_kit.notice", "json": text}
                     async with asyncio.timeout(TIMEOUT_SECONDS):
                         if to:
@@ -66,7 +70,7 @@ class Relay:
                 self._outage.report()
                 self._outbox.clear()
 
-    async def _listen(self, background: Background) -> None:
+    async def _listen(self) -> None:
         while not self.channel:
             try:
                 async with asyncio.timeout(TIMEOUT_SECONDS):
@@ -74,7 +78,7 @@ class Relay:
             except Exception:
                 self._outage.report()
                 await asyncio.sleep(TIMEOUT_SECONDS)
-        background.spawn(self._stay_in_group())
+        self.background.spawn(self._stay_in_group())
         while True:
             try:
                 # No timeout: cancelling this deletes a pub/sub channel.

@@ -11,11 +11,11 @@ from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.exceptions import ThreadNotFound
 from conversation_kit.history import transcript
 from conversation_kit.identity import Identity
-from conversation_kit.models import Approval, Tombstone
+from conversation_kit.models import Tombstone
+from conversation_kit.runs.events import Event, OpenCall, open_calls
+from conversation_kit.runs.log import RunLog
+from conversation_kit.runs.queue import Waiting
 from conversation_kit.storage.threads import StoredThread
-from conversation_kit.transports.ag_ui.encoder import Event
-
-from .log import RunLog
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -25,21 +25,37 @@ class Snapshot:
     thread_id: str
     title: str
     page: transcript.Page
-    pending: Sequence[Approval]
+    open_calls: Sequence[OpenCall]
+    waiting: Sequence[Waiting]
     #: Whether a run follows at once.
     live: bool
 
 
+@dataclass(frozen=True, slots=True)
+class QueueChanged:
+    """The prompts that wait now, in order."""
+
+    waiting: Sequence[Waiting]
+
+
+Update = Snapshot | QueueChanged | list[Event]
+
+
 class Watcher:
+    """One socket's or stream's place in a thread."""
+
     def __init__(
         self, thread_id: str, identity: Identity, catch_up: Callable[[], Awaitable[None]]
     ) -> None:
         self.thread_id, self.identity = thread_id, identity
-        #: The newest run that is in the first snapshot or the queue. ``None`` while joining.
+        #: The newest run that is in the first snapshot or in ``logs``. ``None`` while joining.
         self.seen: int | None = None
         #: When the thread was created, once it is known to exist.
         self.born: datetime | None = None
-        self.queue: list[RunLog] = []
+        #: The runs that it has yet to hear to their end.
+        self.logs: list[RunLog] = []
+        self.waiting: Sequence[Waiting] = []
+        self._waiting_told: Sequence[Waiting] = []
         self._catch_up = catch_up
         self._dismissed = False
         self._drawn_for = 0  # The run that the last snapshot led up to.
@@ -48,29 +64,42 @@ class Watcher:
     def offer(self, log: RunLog) -> None:
         if self.seen is not None and log.number > self.seen and not self._dismissed:
             self.seen = log.number
-            self.queue.append(log)
+            self.logs.append(log)
             self._wake()
+
+    def show_waiting(self, waiting: Sequence[Waiting]) -> None:
+        self.waiting = waiting
+        self._wake()
 
     def dismiss(self) -> None:
         """The thread is gone, or is not theirs."""
         self._dismissed = True
         self._wake()
 
-    async def updates(self) -> AsyncIterator[Snapshot | list[Event]]:
-        """Yield snapshots and batches of events, until ``ThreadNotFound`` ends them."""
+    async def updates(self) -> AsyncIterator[Update]:
+        """Yield all that the watcher is told, until ``ThreadNotFound`` ends it."""
         yield await self._snapshot()
+        position = 0
         while True:
-            while not self.queue and not self._dismissed:
+            self._check()
+            log = self.logs[0] if self.logs else None
+            if log and not position and log.replaces and log.number != self._drawn_for:
+                yield await self._snapshot()
+            elif log and position < log.position:
+                events, position = log.since(position), log.position
+                yield events
+            elif log and log.ended:
+                position = 0
+                if self.logs.pop(0).diverged:
+                    yield await self._snapshot()
+            elif self.waiting != self._waiting_told:
+                self._waiting_told = self.waiting
+                yield QueueChanged(self.waiting)
+            elif log:
+                await log.changed()
+            else:
                 self._woken = asyncio.get_running_loop().create_future()
                 await self._woken
-            self._check()
-            if self.queue[0].replaces and self.queue[0].number != self._drawn_for:
-                yield await self._snapshot()
-            async for events in self.queue[0].follow():
-                self._check()
-                yield events
-            if self.queue.pop(0).diverged:
-                yield await self._snapshot()
 
     async def _snapshot(self) -> Snapshot:
         stored = await policy.open_thread(self.thread_id, self.identity)
@@ -79,26 +108,28 @@ class Watcher:
         if self.seen is None:
             self.seen = stored.last_run - 1 if stored.live else stored.last_run
             self.born = stored.row.created_at if stored.row else None
-        # The text may hold runs that settled as it was read. Now they are all in the queue.
+        # The text may hold runs that settled as it was read. Now they are all in ``logs``.
         await self._catch_up()
         self._check()
-        self._drawn_for = self.queue[0].number if self.queue else 0
-        return self._before_queue(stored)
+        self._drawn_for = self.logs[0].number if self.logs else 0
+        self._waiting_told = self.waiting
+        return self._before_logs(stored)
 
-    def _before_queue(self, stored: StoredThread) -> Snapshot:
-        messages, queued = stored.messages, {str(log.key) for log in self.queue}
+    def _before_logs(self, stored: StoredThread) -> Snapshot:
+        messages, coming = stored.messages, {str(log.key) for log in self.logs}
         end = len(messages)
-        while end and messages[end - 1].run_id in queued:
+        while end and messages[end - 1].run_id in coming:
             end -= 1
         messages = messages[:end]
-        if self.queue and (replaces := self.queue[0].replaces):
+        if self.logs and (replaces := self.logs[0].replaces):
             messages = messages[: history.find_prompt(messages, replaces)]
         return Snapshot(
             thread_id=self.thread_id,
             title=(stored.row and stored.row.title) or transcript.title_of(stored.messages),
             page=transcript.page(messages),
-            pending=() if self.queue else stored.pending,
-            live=bool(self.queue),
+            open_calls=() if self.logs else open_calls(stored.pending),
+            waiting=self.waiting,
+            live=bool(self.logs),
         )
 
     def _check(self) -> None:
@@ -108,3 +139,5 @@ class Watcher:
     def _wake(self) -> None:
         if self._woken and not self._woken.done():
             self._woken.set_result(None)
+        if self.logs:
+            self.logs[0].wake_readers()

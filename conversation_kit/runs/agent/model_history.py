@@ -1,28 +1,37 @@
 """How much of a conversation the model is sent. The record itself always stays whole."""
 
 from collections.abc import Sequence
-from copy import copy
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
     CompactionRecord,
     ModelMessage,
     ModelRequest,
+    ModelResponse,
     SystemPromptPart,
     ToolReturnPart,
     UserPromptPart,
 )
 
 from conversation_kit import history
+from conversation_kit.history import KEPT_TURNS
+from conversation_kit.text.json_values import SCALARS
 
-from .redo import words_and_files
+OPENER = "[The conversation begins.]"
 
-#: The mark on a summary: how many of the turns stored before it the compaction kept as they were.
-KEPT_TURNS = "kept_turns"
-REJECTED_CHARS = 1000
+
+def opened_by_the_user(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
+    """Some providers refuse a history in which the assistant speaks first."""
+    for index, message in enumerate(messages):
+        if isinstance(message, ModelResponse):
+            opener = ModelRequest([UserPromptPart(OPENER, timestamp=message.timestamp)])
+            return [*messages[:index], opener, *messages[index:]]
+        if not all(isinstance(part, SystemPromptPart) for part in message.parts):
+            break
+    return messages
 
 
 def last_turns(messages: Sequence[ModelMessage], count: int) -> Sequence[ModelMessage]:
@@ -47,30 +56,41 @@ def since_summary(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
     return messages
 
 
-def shortened_if_rejected(message: ModelMessage) -> ModelMessage:
-    """Shorten a prompt that the model turned down, or it would fail every later turn too."""
-    if not (isinstance(message, ModelRequest) and history.marks(message).get("rejected")):
-        return message
-    text, files = words_and_files(message)
-    if len(text) <= REJECTED_CHARS and not files:
-        return message
-    note = f"{text[:REJECTED_CHARS]}\n[The rest of this message could not be accepted.]"
-    parts = [UserPromptPart(note) if isinstance(p, UserPromptPart) else p for p in message.parts]
-    return replace(message, parts=parts)
+def resumable(messages: list[ModelMessage]) -> tuple[list[ModelMessage], list[ModelMessage]]:
+    """Cut a half-finished last step down to the calls that have no result, and return it too.
+
+    An agent that is given a history that ends in calls runs every one of them.
+    """
+    calls = history.unanswered_calls(messages)
+    if not calls or isinstance(messages[-1], ModelResponse):
+        return messages, []
+    start = max(n for n, message in enumerate(messages) if isinstance(message, ModelResponse))
+    return [*messages[:start], replace(messages[start], parts=calls)], messages[start:]  # type: ignore[arg-type]
 
 
-def copied_for_processors(
-    messages: list[ModelMessage], agent: AbstractAgent[Any, Any]
-) -> list[Any]:
-    """Copy the messages if a history processor might edit them, since other chats share them."""
-    capabilities: list[object] = []
+def copied_for_hooks(messages: Sequence[ModelMessage], agent: AbstractAgent[Any, Any]) -> list[Any]:
+    """Copy the messages if the site's code might edit them, since later runs share them."""
+    capabilities: list[AbstractCapability[Any]] = []
     agent.root_capability.apply(capabilities.append)
-    if not any(isinstance(capability, ProcessHistory) for capability in capabilities):
-        return messages
-    copies: list[Any] = [copy(message) for message in messages]
-    for message in copies:
-        message.parts = [copy(part) for part in message.parts]
-    return copies
+    if all(capability.is_bundled_default() for capability in capabilities):
+        return list(messages)
+    return [_copied(message) for message in messages]
+
+
+def _copied(value: Any) -> Any:
+    """Like ``deepcopy`` for messages, at a tenth of its cost."""
+    if isinstance(value, list):
+        return [_copied(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    if not (is_dataclass(value) and hasattr(value, "__dict__")):
+        return value
+    twin = object.__new__(type(value))
+    vars(twin).update(vars(value))
+    for name, field in vars(value).items():
+        if type(field) not in SCALARS:
+            vars(twin)[name] = _copied(field)
+    return twin
 
 
 def with_summary_marked(

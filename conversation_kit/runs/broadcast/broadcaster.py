@@ -6,28 +6,29 @@ fed by the channel layer when that works and by the database in any case.
 
 import asyncio
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from django.db.models import OuterRef, Q, Subquery
+from django.db.models import Count, Max, OuterRef, Q, QuerySet, Subquery
+from pydantic_ai.messages import ModelMessage
 
 from conversation_kit.access import policy
 from conversation_kit.concurrency.tasks import Background, Outage, Ticker
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.history import ParsedHistory
 from conversation_kit.identity import Identity
-from conversation_kit.models import Approval, Run, Thread
+from conversation_kit.models import Approval, Run, Thread, WaitingPrompt
 from conversation_kit.requests import RunRequest
+from conversation_kit.runs import events, queue
+from conversation_kit.runs.checkpoints import Checkpoint
+from conversation_kit.runs.log import RunLog
 from conversation_kit.storage.backends import get_backend
 
-from .journal import Checkpoint
-from .log import RunLog
 from .relay import Notice, Relay
-from .settle import recover
 from .watcher import Watcher
 
 POLL_SECONDS = 1.0
@@ -39,15 +40,23 @@ THREADS_PER_QUERY = 500
 
 
 class Overview(NamedTuple):
+    """As much of a thread as tells whether its watchers are behind."""
+
     owner_id: Any
     guest: str
     created_at: datetime
     last_run: int | None
+    last_waiting: int | None
+    waiting_count: int | None
 
 
-class Audience:
-    def __init__(self, holder: uuid.UUID, background: Background, relay: Relay) -> None:
-        self.holder, self.background, self.relay = holder, background, relay
+class Broadcaster:
+    """Gives each watcher in this process the logs of its thread's runs, in order."""
+
+    def __init__(
+        self, background: Background, relay: Relay, recover: Callable[[str], Awaitable[bool]]
+    ) -> None:
+        self.background, self.relay, self.recover = background, relay, recover
         self.watchers: dict[str, set[Watcher]] = {}
         #: Keys of the runs that this process is claiming or running.
         self.local: set[uuid.UUID] = set()
@@ -75,26 +84,32 @@ class Audience:
             if not watchers:
                 del self.watchers[thread_id]
 
+    def log_for(self, run: Run, thread_id: str, opening: Sequence[ModelMessage]) -> RunLog:
+        """Return a live run's log. Watchers may have a later attempt's before it is taken up."""
+        if (log := self._logs.get(run.key)) is None:
+            log = self._logs[run.key] = RunLog(run, thread_id, opening)
+        return log
+
     def introduce(self, log: RunLog, request: RunRequest) -> None:
         """Give watchers a run that has just started in this process."""
-        self._logs[log.key] = log
-        behind = False
+        self._copies.pop(log.key, None)
+        behind = request.waited
         for watcher in self.watchers.get(log.thread_id, ()):
             if watcher.identity.owner_key != request.identity.owner_key:
                 watcher.dismiss()
             elif watcher.seen is not None and watcher.seen >= request.stored.last_run:
-                behind |= any(not earlier.ended for earlier in watcher.queue)
+                behind |= any(not earlier.ended for earlier in watcher.logs)
                 watcher.offer(log)
             else:
                 behind = True
         if behind:
             self.look_at(log.thread_id)
-        self.relay.send({"kind": "changed", "thread": log.thread_id})
+        self.relay.send({"kind": "run", "thread": log.thread_id})
 
     def hand_over(self, log: RunLog) -> None:
         """The run has left this process. If it has not ended, the database will say how it did."""
         self.local.discard(log.key)
-        self.relay.send({"kind": "changed", "thread": log.thread_id})
+        self.relay.send({"kind": "run", "thread": log.thread_id})
         if not log.ended:
             self._copies[log.key] = log
             self._ticker.start()
@@ -106,12 +121,15 @@ class Audience:
             self.background.spawn(self._poll([thread_id]))
 
     def hear(self, notice: Notice) -> None:
+        if notice["kind"] == "run":  # One has started or ended.
+            self.look_at(notice["thread"])
+            return
         key = uuid.UUID(notice["run"])
         if notice["kind"] == "follow" and key in self.local and (log := self._logs.get(key)):
             self._feed(log, notice["from"], notice["position"])
         elif notice["kind"] == "events" and (log := self._copies.get(key)) and not log.ended:
             log.diverged = notice["diverged"]
-            if not log.merge(notice["start"], notice["events"]):
+            if not log.merge(notice["start"], events.load(notice["events"])):
                 self._follow(log)
 
     def _follow(self, log: RunLog) -> None:
@@ -119,8 +137,8 @@ class Audience:
 
     def _feed(self, log: RunLog, channel: str, position: int) -> None:
         async def feed(start: int) -> None:
-            async for events in log.follow(start):
-                notice = {"run": log.key, "start": start, "events": events}
+            async for batch in log.follow(start):
+                notice = {"run": log.key, "start": start, "events": events.dump(batch)}
                 self.relay.send({"kind": "events", "diverged": log.diverged, **notice}, channel)
                 start = log.position
             del self._feeds[log.key, channel]
@@ -143,11 +161,9 @@ class Audience:
 
     async def _poll(self, thread_ids: Collection[str] | None = None) -> None:
         self._copies = {key: log for key, log in self._copies.items() if not log.ended}
-        # A thread whose run is in this process needs no poll: its heartbeat would notice.
-        here = {log.thread_id for key in self.local if (log := self._logs.get(key))}
         try:
             async with asyncio.timeout(POLL_TIMEOUT_SECONDS):
-                await self._refresh(thread_ids or self._threads() - here)
+                await self._refresh(thread_ids or self._threads())
         except Exception:
             self._outage.report()
         else:
@@ -170,11 +186,14 @@ class Audience:
                     behind.add(watcher.thread_id)
             else:
                 watcher.dismiss()
-        # Only watchers whose ownership was just checked may be offered runs.
-        checked = [w for w in existed if w.thread_id in behind and w.thread_id in overviews]
-        catching_up = (
-            self._catch_up(key, [w for w in checked if w.thread_id == key]) for key in behind
-        )
+        # Only watchers whose ownership was just checked may be told anything.
+        checked = [w for w in existed if w.thread_id in overviews]
+        requeued = {w.thread_id for w in checked if _queue_differs(w, overviews[w.thread_id])}
+        catching_up = [
+            catch_up(key, [watcher for watcher in checked if watcher.thread_id == key])
+            for catch_up, keys in [(self._catch_up, behind), (_show_queue, requeued)]
+            for key in keys
+        ]
         for outcome in await asyncio.gather(*catching_up, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
@@ -185,7 +204,7 @@ class Audience:
         seen = [watcher.seen or 0 for watcher in watchers] + [log.number - 1 for log in copies]
         if not seen:
             return
-        await recover(thread_id, self.holder, sparing=self.local)
+        await self.recover(thread_id)
         runs = await in_database_thread(_read_runs, thread_id, min(seen))
         for log in copies:
             if all(run.key != log.key for run in runs):
@@ -203,9 +222,9 @@ class Audience:
         if run.key in self.local or (log and log.ended):
             return log  # None while its claim is returning; the runner will introduce it.
         if run.live:
-            log = log or RunLog(run, thread_id, ParsedHistory.parse(run.prompt).messages)
-            self._logs[run.key] = self._copies[run.key] = log
-            log.merge(1, Checkpoint.load(run.checkpoint).events)
+            log = log or self.log_for(run, thread_id, ParsedHistory.parse(run.prompt).messages)
+            self._copies[run.key] = log
+            log.merge(1, Checkpoint.of(run).events)
             self._follow(log)
             if run.stop_requested:
                 self._stopping.add(log)
@@ -215,14 +234,37 @@ class Audience:
         paused = run.status == Run.Status.PAUSED
         pending = await in_database_thread(_open_at_end_of, run) if paused else []
         log = self._logs.setdefault(run.key, RunLog(run, thread_id, messages))
-        log.finish(run, messages, pending)
+        last = Checkpoint.of(run)
+        log.merge(1, last.events)
+        log.finish(run, messages, pending, last.output)
         return log
 
 
-def _read_overviews(thread_ids: Sequence[str]) -> dict[str, Overview]:
+def _queue_differs(watcher: Watcher, row: Overview) -> bool:
+    numbers = [prompt.number for prompt in watcher.waiting]
+    return (max(numbers, default=None), len(numbers)) != (row.last_waiting, row.waiting_count or 0)
+
+
+async def _show_queue(thread_id: str, watchers: Sequence[Watcher]) -> None:
+    waiting = await in_database_thread(queue.waiting_on, thread_id)
+    for watcher in watchers:
+        watcher.show_waiting(waiting)
+
+
+@cache
+def _overviews() -> QuerySet[Any]:
     newest = Run.objects.filter(thread=OuterRef("pk")).order_by("-pk").values("pk")[:1]
-    threads = Thread.objects.annotate(last_run=Subquery(newest))
-    rows = threads.values_list("pk", *Overview._fields)
+    waiting = WaitingPrompt.objects.filter(thread=OuterRef("pk")).values("thread")
+    threads = Thread.objects.annotate(
+        last_run=Subquery(newest),
+        last_waiting=Subquery(waiting.annotate(value=Max("pk")).values("value")),
+        waiting_count=Subquery(waiting.annotate(value=Count("pk")).values("value")),
+    )
+    return threads.values_list("pk", *Overview._fields)
+
+
+def _read_overviews(thread_ids: Sequence[str]) -> dict[str, Overview]:
+    rows = _overviews()
     return {
         key: Overview(*fields)
         for start in range(0, len(thread_ids), THREADS_PER_QUERY)

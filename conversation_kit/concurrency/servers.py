@@ -1,0 +1,68 @@
+"""Learning that an ASGI server has started, and that it is about to stop.
+
+The ASGI lifespan does not serve: Daphne has none, Uvicorn sends its shutdown only after open
+responses have ended, and a site's own ``asgi.py`` may not pass it on.
+"""
+
+import asyncio
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+from django.core.handlers.asgi import ASGIHandler
+from django.core.signals import request_started
+
+
+def when_serving(callback: Callable[[], None]) -> None:
+    """Call back on the loop of this process's ASGI server. A worker or a command has none."""
+    if "daphne.server" in sys.modules:  # Commands import it too, but never run its reactor.
+        reactor: Any = sys.modules["twisted.internet.reactor"]
+        reactor.callWhenRunning(reactor.callLater, 0, callback)
+    if _uvicorns_handler():
+        with suppress(RuntimeError):  # No loop yet.
+            asyncio.get_running_loop().call_soon(callback, context=Context())
+
+    async def on_first_request(**_: object) -> None:
+        request_started.disconnect(on_first_request, ASGIHandler)
+        callback()
+
+    request_started.connect(on_first_request, ASGIHandler, weak=False)
+
+
+def before_shutdown(drain: Callable[[], "asyncio.Task[None]"]) -> None:
+    """Have the server that runs this loop, if one does, wait for a task before it stops."""
+    if handler := _uvicorns_handler():
+        _delay_signal(handler, drain)
+    reactor = sys.modules.get("twisted.internet.reactor")
+    if reactor is None or not reactor.running:
+        return
+    from twisted.internet.defer import Deferred
+    from twisted.python.threadable import isInIOThread
+
+    if isInIOThread():  # type: ignore[no-untyped-call]
+        reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromFuture(drain()))
+
+
+def _uvicorns_handler() -> Any:
+    handler = signal.getsignal(signal.SIGTERM)
+    is_uvicorns = getattr(handler, "__module__", "").startswith("uvicorn.")
+    return (
+        handler if is_uvicorns and threading.current_thread() is threading.main_thread() else None
+    )
+
+
+def _delay_signal(handler: Callable[..., None], drain: Callable[[], "asyncio.Task[None]"]) -> None:
+    loop = asyncio.get_running_loop()
+
+    def pass_on_afterwards() -> None:
+        drain().add_done_callback(lambda _: handler(signal.SIGTERM, None))
+
+    def on_signal(*_: object) -> None:
+        signal.signal(signal.SIGTERM, handler)  # A second one does not wait.
+        loop.call_soon_threadsafe(pass_on_afterwards)
+
+    signal.signal(signal.SIGTERM, on_signal)

@@ -1,0 +1,1 @@
+"""Getting a run's log to everyone who watches its thread, in any process."""

@@ -1,0 +1,170 @@
+"""One live run, from its committed prompt to its stored answer. No socket is involved."""
+
+import asyncio
+import logging
+from dataclasses import replace
+from typing import Self
+
+from channels.db import aclose_old_connections
+from pydantic_ai.exceptions import RunCancelled
+
+from conversation_kit import signals
+from conversation_kit.access import policy
+from conversation_kit.conf import conf
+from conversation_kit.exceptions import Refused
+from conversation_kit.middleware import limits
+from conversation_kit.models import Run
+from conversation_kit.text.cleaning import database_safe
+
+from . import approvals, failures
+from .agent.call import AgentCall
+from .checkpoints import Checkpoint
+from .claim import Claim
+from .ending import Ending
+from .events import SiteEvent
+from .hub import Hub
+from .leases import Lease
+from .settle import announce, settle
+
+logger = logging.getLogger("conversation_kit")
+
+#: How long an agent gets to wind down, in case a tool ignores its cancellation.
+CANCEL_SECONDS = 1.0
+#: How long to keep trying to store an answer before leaving it to its checkpoint.
+SETTLE_SECONDS = 60.0
+
+
+class Runner:
+    """Executes one claim in this process, and settles it however it ends."""
+
+    task: asyncio.Task[None]
+
+    def __init__(self, hub: Hub, claim: Claim) -> None:
+        self.hub, self.claim, self.request, self.run = hub, claim, claim.request, claim.run
+        self.log = hub.broadcaster.log_for(claim.run, claim.request.thread_id, claim.opening)
+        self.call = AgentCall(claim, self.log, self._write_ahead)
+        self.lease = Lease(
+            run=claim.run.pk,
+            revision=lambda: self.call.revision,
+            checkpoint=lambda: Checkpoint(self.call.progress(), self.log.since(1)).dump(),
+            halt=self.halt,
+        )
+        #: What the agent raised, if it did.
+        self.error: Exception | None = None
+        self._halted: asyncio.Future[Ending] = hub.loop.create_future()
+
+    def start(self) -> Self:
+        self.hub.runners.add(self)
+        self.hub.heartbeat.hold(self.lease)
+        self.hub.broadcaster.introduce(self.log, self.request)
+        self.task = self.hub.spawn(self._execute(), localized=True)
+        return self
+
+    def halt(self, status: Run.Status, cause: str = "") -> bool:
+        """End the run early. Returns false if it is ending already."""
+        if self._halted.done():
+            return False
+        cause = "interrupted" if status == Run.Status.INTERRUPTED else cause
+        self._halted.set_result(Ending(status=status, cause=cause))
+        return True
+
+    async def _execute(self) -> None:
+        try:
+            await announce(signals.run_started, run=self.run, thread_id=self.run.thread_id)
+            ending = await self._answer()
+            progress, usage = self.call.progress(), self.call.measured_usage()
+            await self._store(replace(ending, progress=progress, usage=usage))
+        finally:
+            self.hub.heartbeat.release(self.lease)
+            self.hub.runners.discard(self)
+            self.hub.broadcaster.hand_over(self.log)
+        if self.run.retried:
+            self.hub.changed(self.log.thread_id)
+        if self.call.hooks.begun:  # A tool's async ORM calls leave their connection open.
+            await aclose_old_connections()
+
+    async def _answer(self) -> Ending:
+        if self.claim.still_waiting:  # Nothing runs, so there is nothing to halt.
+            return Ending(status=Run.Status.PAUSED)
+        if self.run.stop_requested:  # Between two attempts.
+            return Ending(status=Run.Status.STOPPED)
+        answering = asyncio.create_task(self._call_agent())
+        timer = self.hub.loop.call_later(
+            conf.MAX_RUN_SECONDS, self.halt, Run.Status.FAILED, "timeout"
+        )
+        try:
+            await asyncio.wait([answering, self._halted], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            timer.cancel()
+            answering.cancel()
+            self._halted.cancel()
+        if not answering.done():
+            await asyncio.wait([answering], timeout=CANCEL_SECONDS)
+        if not self._halted.cancelled():
+            finished = answering.done() and not answering.cancelled() and answering.result()
+            if not finished or finished.status != Run.Status.FINISHED:
+                return self._halted.result()
+        return Ending(status=Run.Status.STOPPED) if answering.cancelled() else answering.result()
+
+    async def _call_agent(self) -> Ending:
+        try:
+            if refusal := await self._refusal_since_accepted():
+                return Ending(status=Run.Status.FAILED, cause=refusal.code, error=refusal.message)
+            await self.call.run()
+            if deferred := self.call.deferred:
+                asked = await approvals.ask(self.request, deferred, self.call.hooks.tools)
+                return Ending(status=Run.Status.PAUSED, asked=asked)
+        except RunCancelled:  # By one of the agent's own tools or hooks.
+            return Ending(status=Run.Status.STOPPED)
+        except Exception as error:
+            self.error, cause = error, failures.cause_of(error)
+            logger.exception("Run %s on thread %s failed: %s", self.run, self.log.thread_id, cause)
+            return Ending(
+                status=Run.Status.FAILED,
+                cause=cause,
+                error=database_safe(f"{type(error).__name__}: {error}"[:10_000]),
+                retry_after=failures.retry_after(error),
+            )
+        if cause := self.call.fault:
+            logger.warning("Run %s on thread %s failed: %s", self.run, self.log.thread_id, cause)
+            return Ending(status=Run.Status.FAILED, cause=cause)
+        return Ending(status=Run.Status.FINISHED)
+
+    async def _refusal_since_accepted(self) -> Refused | None:
+        """A request that has waited may have lost its access, or its budget."""
+        if self.request.waited or self.run.attempt > 1:
+            try:
+                await policy.check_may_still_chat(self.request)
+                await limits.check_budgets(self.request)
+            except Refused as refusal:
+                return refusal
+        return None
+
+    async def _write_ahead(self) -> None:
+        await self.hub.heartbeat.save(self.lease)
+        if self._halted.done():  # That write may have found the run stopped, or taken over.
+            raise asyncio.CancelledError
+
+    async def _store(self, ending: Ending) -> None:
+        output, events = self.call.structured_output, self.log.since(1)
+        if output is not None or any(isinstance(event, SiteEvent) for event in events):
+            ending = replace(
+                ending, last_checkpoint=Checkpoint(events=events, output=output).dump()
+            )
+        deadline, pause = self.hub.loop.time() + SETTLE_SECONDS, 0.1
+        while True:
+            try:
+                stored = await settle(self.run, ending)
+                break
+            except Exception:
+                if self.hub.loop.time() > deadline:
+                    logger.exception("Left run %s to be settled from its checkpoint", self.run)
+                    self.log.abandon("not_saved")
+                    return
+                logger.warning("Could not store run %s; retrying", self.run, exc_info=pause == 0.1)
+                self.call.revision += 1  # If only the store is down, the checkpoint gets it all.
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, 2)
+        if stored is not None:
+            pending = self.claim.calls if self.claim.still_waiting else ending.asked
+            self.log.finish(self.run, stored, pending, output)

@@ -1,4 +1,5 @@
 import pytest
+import pytest_asyncio
 from asgiref.sync import sync_to_async
 
 from tests.support.browser import ChatPage, chromium
@@ -16,8 +17,16 @@ def site(serve, site_settings):
     return serve(**{"ROOT_URLCONF": "tests.browser.site", **site_settings})
 
 
-@pytest.fixture
-async def browser_for(site):
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def browser():
+    # Playwright turns that cache off, and people's browsers have it on.
+    cache_on = {"whole": True, "ignore_default_args": ["--disable-back-forward-cache"]}
+    async with chromium(**cache_on) as browser:
+        yield browser
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def browser_for(browser, site):
     """Open a browser, signed in as someone. A script's uncaught error fails the test."""
     errors = []
 
@@ -30,24 +39,31 @@ async def browser_for(site):
             await context.add_cookies([{"name": name, "value": value, "url": site.url}])
         return context
 
-    async with chromium() as browser:
-        yield browser_for
+    yield browser_for
+    for context in browser.contexts:
+        await context.close()
     assert errors == []
 
 
 @pytest.fixture
-async def visit(browser_for, user):
-    """Open another tab of the user's browser."""
-    context = await browser_for(user)
+def visitor(user):
+    """Override this, or parametrize it with None, to begin signed out."""
+    return user
 
-    async def visit(path="/chat/?thread=t"):
-        page = await context.new_page()
-        await page.goto(path)
-        return await ChatPage(page).connected()
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def visit(browser_for, visitor, user):
+    """Open another tab of the visitor's browser."""
+    context = await browser_for(visitor)
+
+    async def visit(path="/chat/?thread=t", *, connected=True):
+        chat = ChatPage(await context.new_page())
+        await chat.page.goto(path)
+        return await chat.connected() if connected else chat
 
     return visit
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="session")
 async def chat(visit):
     return await visit()

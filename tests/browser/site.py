@@ -1,7 +1,7 @@
 """A host site that puts the chat into pages of its own."""
 
 from django.conf import settings
-from django.contrib.auth import login
+from django.contrib.auth import login, logout
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template import engines
@@ -13,7 +13,15 @@ from tests.urls import urlpatterns as usual_patterns
 
 HOST_PAGE = """{% load conversation_kit %}<!DOCTYPE html>
 <html lang="en"><title>Host</title><link rel="icon" href="data:,">
-<main><h1>Host</h1>{% conversation_chat mode=mode title="Support" %}</main></html>"""
+<main><h1>Host</h1><a href="?page=2">Next page</a> CONTENT</main></html>"""
+
+CONTENTS = {
+    "inline": '{% conversation_chat title="Support" %}',
+    "corner": '{% conversation_chat mode="corner" title="Support" %}',
+    "several": 2 * "{% conversation_chat %}" + '{% conversation_chat agent="sales" %}',
+    "given": '{% conversation_chat thread="t" %}',
+    "plain": "",
+}
 
 POLICY = "default-src 'self'; base-uri 'none'; require-trusted-types-for 'script'"
 
@@ -27,13 +35,19 @@ def strict_policy(get_response):
     return middleware
 
 
-def host_page(request, mode):
-    return HttpResponse(engines["django"].from_string(HOST_PAGE).render({"mode": mode}, request))
+def host_page(request, name):
+    template = engines["django"].from_string(HOST_PAGE.replace("CONTENT", CONTENTS[name]))
+    return HttpResponse(template.render({}, request))
 
 
 def sign_in(request):
-    login(request, Account.objects.get(email="customer@example.com"))
-    return redirect("conversation_kit:chat")
+    login(request, Account.objects.get(email=f"{request.GET.get('as', 'customer')}@example.com"))
+    return redirect(request.GET.get("next", "conversation_kit:chat"))
+
+
+def sign_out(request):
+    logout(request)
+    return redirect("/host/plain/")
 
 
 def collected(request, name):
@@ -41,8 +55,10 @@ def collected(request, name):
 
 
 urlpatterns = [
-    path("host/<mode>/", host_page),
+    path("host/<name>/", host_page),
+    path("accounts/login/", sign_in),
     path("sign-in/", sign_in),
+    path("sign-out/", sign_out),
     re_path(r"^assets/(?P<name>.*)", collected),
     *usual_patterns,
 ]

@@ -10,10 +10,11 @@ from conversation_kit import markdown
 from conversation_kit.models import ArchivedTurn, Feedback
 from tests.accounts.models import ToolRun
 from tests.support.agents import call, fail, hold, say, script, think
+from tests.support.browser import IN_SHARED_BROWSER
 from tests.support.staffing import PNG, save_thread, turn
 from tests.support.stored import eventually, stored_messages, words_of
 
-pytestmark = pytest.mark.browser
+pytestmark = IN_SHARED_BROWSER
 
 DOCUMENT = """# A heading
 

@@ -2,10 +2,12 @@ import pytest
 from playwright.async_api import expect
 
 from conversation_kit.models import Attachment, Thread
+from tests.support.browser import IN_SHARED_BROWSER
+from tests.support.samples import HEIC
 from tests.support.staffing import PNG
 from tests.support.stored import eventually
 
-pytestmark = pytest.mark.browser
+pytestmark = IN_SHARED_BROWSER
 
 WITH_FILE = """(element, kind) => {
   const data = new DataTransfer();
@@ -56,9 +58,26 @@ async def test_files_are_picked_pasted_and_dropped(chat):
 
 
 @pytest.mark.parametrize("site_settings", [{"CONVERSATION_KIT_MAX_ATTACHMENT_BYTES": 1024}])
-async def test_a_wrong_file_gets_a_clear_message(chat):
-    await pick(chat, "program.png", b"MZ\0\0")
+async def test_every_refused_file_is_explained(chat):
+    await chat.attach(**{"program.png": b"MZ\0\0", "big.png": PNG + bytes(2000), "empty.txt": b""})
+
     await expect(chat.problem).to_contain_text("program.png: Attach a PNG, JPEG")
-    await pick(chat, "big.png", PNG + bytes(2000))
     await expect(chat.problem).to_contain_text("big.png: The file is larger than 1.0")
+    await expect(chat.problem).to_contain_text("empty.txt: The file is empty")
     await expect(chat.page.locator(".upload")).to_have_count(0)
+
+
+async def test_a_chip_shows_a_photo_or_names_an_unusual_encoding(chat):
+    rows = "A-1001,Teapot,£38.00\n" * 12
+    files = {"a.heic": HEIC, "b.csv": rows.encode("cp1252"), "c.csv": rows.encode()}
+
+    async with chat.page.expect_request("**/attachments/*") as upload:
+        await chat.attach(**files)
+
+    assert (await upload.value).headers["content-type"] == "application/octet-stream"
+    await expect(chat.element.get_by_role("progressbar")).to_have_count(0)
+    await expect(chat.page.locator(".upload small")).to_have_text(["", "Windows-1252", ""])
+    await expect(chat.page.locator(".upload img").first).not_to_have_js_property("naturalWidth", 0)
+    await chat.ask("Look")
+    await chat.reload()
+    await expect(chat.page.locator(".user img")).not_to_have_js_property("naturalWidth", 0)

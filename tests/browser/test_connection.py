@@ -7,9 +7,10 @@ from playwright.async_api import expect
 
 from conversation_kit.models import Run, Thread
 from tests.support.agents import hold, say, script
+from tests.support.browser import IN_SHARED_BROWSER
 from tests.support.stored import eventually, stored_messages, words_of
 
-pytestmark = pytest.mark.browser
+pytestmark = IN_SHARED_BROWSER
 
 
 async def test_reload_mid_answer_then_stop(chat, gate):

@@ -7,15 +7,14 @@ from playwright.async_api import expect
 from tests.browser.test_answers import DOCUMENT
 from tests.settings import MIDDLEWARE, TEMPLATES
 from tests.support.agents import call, say, script, think
-from tests.support.browser import ChatPage
+from tests.support.browser import IN_SHARED_BROWSER, PHONE, ChatPage
 from tests.support.servers import ROOT
 from tests.support.staffing import PNG
 
-pytestmark = pytest.mark.browser
+pytestmark = IN_SHARED_BROWSER
 
 AXE = ROOT / "node_modules" / "axe-core" / "axe.min.js"
 EVERYTHING = script(think("Hmm."), call("whoami"), say(DOCUMENT), call("refund", label="r"))
-PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
 
 OWN_CHAT = """{% extends "conversation_kit/chat.html" %}
 {% block welcome %}Ask the shop{% endblock %}

@@ -1,10 +1,10 @@
-import pytest
+import pytest_asyncio
 from playwright.async_api import expect
 
 from tests.support.agents import say, script
-from tests.support.browser import ChatPage
+from tests.support.browser import IN_SHARED_BROWSER, ChatPage
 
-pytestmark = pytest.mark.browser
+pytestmark = IN_SHARED_BROWSER
 
 ANSWER = r"""**注意：**请先登录 https://example.com/a，谢谢. From $5 to ~$10.[^1]
 
@@ -31,7 +31,7 @@ WATCH_POLICY = """window.violations = [];
 addEventListener("securitypolicyviolation", (event) => violations.push(event.violatedDirective))"""
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="session")
 async def phone(browser_for, user):
     context = await browser_for(user, viewport={"width": 360, "height": 900})
     await context.add_init_script(WATCH_POLICY)

@@ -1,12 +1,14 @@
 import re
 
 import pytest
+from asgiref.sync import sync_to_async
 from playwright.async_api import expect
 
 from conversation_kit.models import Thread
-from tests.support.browser import ChatPage
+from tests.support.browser import IN_SHARED_BROWSER, ChatPage
+from tests.support.staffing import save_thread, turn
 
-pytestmark = pytest.mark.browser
+pytestmark = IN_SHARED_BROWSER
 
 
 async def choose(chat, action):
@@ -74,3 +76,24 @@ async def test_a_guest_keeps_the_chat_through_a_reload_and_a_login(browser_for, 
 
     await expect(chat.threads).to_have_text(["As a guest"])
     assert (await Thread.objects.aget()).owner_id == user.pk
+
+
+async def test_a_thread_moves_up_has_a_title_and_is_found_by_its_words(visit, user):
+    later = [message for n in range(40) for message in turn(f"Question {n}")]
+    await sync_to_async(save_thread)("old", [*turn("Die Übergabe"), *later], user, title="Keys")
+    chat = await visit("/chat/")
+    await chat.attach(**{"minutes.txt": b"Some notes"})
+    await expect(chat.element.get_by_role("progressbar")).to_have_count(0)
+    await chat.ask("")
+    await expect(chat.threads).to_have_text(["minutes.txt", "Keys"])
+
+    await chat.element.get_by_role("searchbox").fill("übergabe")
+    await expect(chat.threads.locator("small")).to_have_text(["Die Übergabe"])
+    await chat.threads.click()
+    await expect(chat.element.locator("mark")).to_have_text("Übergabe")
+    await expect(chat.element.locator("mark")).to_be_in_viewport()
+
+    await chat.element.get_by_role("searchbox").fill("")
+    await expect(chat.threads).to_have_count(2)
+    await chat.send("Once more")
+    await expect(chat.threads).to_have_text(["Keys", "minutes.txt"])

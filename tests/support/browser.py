@@ -3,9 +3,14 @@
 import shutil
 from contextlib import asynccontextmanager
 
+import pytest
 from playwright.async_api import async_playwright, expect
 
 expect.set_options(timeout=15_000)
+
+#: For ``pytestmark``. The page's tests share one Chromium, and so one event loop.
+IN_SHARED_BROWSER = [pytest.mark.browser, pytest.mark.asyncio(loop_scope="session")]
+PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
 
 
 @asynccontextmanager
@@ -28,17 +33,20 @@ async def sign_in(page, name, password):
 
 
 class ChatPage:
-    def __init__(self, page):
+    """The page's chat or, of several, the one with this ``number``."""
+
+    def __init__(self, page, number=0):
         self.page = page
-        self.field = page.get_by_role("textbox", name="Message")
-        self.questions = page.locator(".messages .user .text")
-        self.answers = page.locator(".messages .assistant .text")
-        self.threads = page.locator(".thread > a")
-        self.problem = page.locator(".problem")
-        self.connection = page.locator(".connection")
+        self.element = element = page.locator("conversation-chat").nth(number)
+        self.field = element.get_by_role("textbox", name="Message")
+        self.questions = element.locator(".messages .user .text")
+        self.answers = element.locator(".messages .assistant .text")
+        self.threads = element.locator(".thread > a")
+        self.problem = element.locator(".problem")
+        self.connection = element.locator(".connection")
 
     def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
+        return self.element.get_by_role("button", name=name, exact=True)
 
     async def connected(self):
         await expect(self.connection).to_have_attribute("data-state", "open", timeout=30_000)
@@ -56,6 +64,15 @@ class ChatPage:
 
     async def idle(self):
         await expect(self.button("Send")).to_be_visible(timeout=90_000)
+
+    async def attach(self, **files):
+        chosen = [{"name": n, "mimeType": "", "buffer": data} for n, data in files.items()]
+        await self.element.locator("[type=file]").set_input_files(chosen)
+
+    async def go_back(self, path):
+        """Playwright's own waits for a load, which a page from the cache does not have."""
+        await self.page.evaluate("history.back()")
+        await self.page.wait_for_url(path, wait_until="commit")
 
     async def reload(self):
         await self.page.reload()

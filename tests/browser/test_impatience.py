@@ -1,0 +1,130 @@
+"""Double taps, late replies and lost connections each have one result."""
+
+import asyncio
+
+from asgiref.sync import sync_to_async
+from playwright.async_api import expect
+from pydantic_ai.messages import ModelResponse, TextPart
+
+from conversation_kit.models import ArchivedTurn, Feedback, Run
+from tests.support.agents import call, hold, say, script
+from tests.support.browser import IN_SHARED_BROWSER
+from tests.support.staffing import save_thread, turn
+from tests.support.stored import eventually
+
+pytestmark = IN_SHARED_BROWSER
+
+TAP_TWICE = """async (send) => {
+  const { x, y, width, height } = send.getBoundingClientRect();
+  const tap = () => send.getRootNode().elementFromPoint(x + width / 2, y + height / 2)
+    .closest("button").click();
+  tap();
+  await new Promise((resolve) => setTimeout(resolve, 120));
+  tap();
+}"""
+
+
+async def held_back(page, pattern):
+    """Keep these requests from the server until the event is set."""
+    released = asyncio.Event()
+
+    async def hold_back(route):
+        await released.wait()
+        await route.continue_()
+
+    await page.route(pattern, hold_back)
+    return released
+
+
+async def test_a_double_tap_on_send_gives_one_whole_answer(chat, gate):
+    await chat.ask("Hello")
+    await chat.field.fill(script(say("One"), hold(gate), say(" answer")))
+
+    await chat.button("Send").evaluate(TAP_TWICE)
+
+    await expect(chat.answers.last).to_have_text("One")
+    gate.touch()
+    await expect(chat.answers).to_have_text(["You said: Hello", "One answer"])
+    assert await Run.objects.acount() == 2
+
+
+async def test_a_prompt_and_an_upload_stay_with_their_threads(visit):
+    chat = await visit("/chat/")
+    await chat.field.fill("Sent")
+    await chat.element.evaluate("""({ shadowRoot }) => {
+      for (const button of [".send", "[data-action=new]"]) shadowRoot.querySelector(button).click();
+    }""")
+    await expect(chat.element.locator(".period")).to_have_text(["Today"])
+    await expect(chat.field).to_have_value("")
+    await chat.threads.click()
+    await expect(chat.answers).to_have_text("You said: Sent")
+    await expect(chat.field).to_have_value("")
+
+    upload = await held_back(chat.page, "**/attachments/*")
+    await chat.attach(**{"notes.txt": b"Some notes"})
+    await expect(chat.element.get_by_role("progressbar")).to_be_visible()
+    await chat.button("New chat").click()
+    async with chat.page.expect_response("**/attachments/*"):
+        upload.set()
+
+    await expect(chat.element.locator(".upload")).to_have_count(0)
+    await chat.threads.click()
+    await expect(chat.element.locator(".upload")).to_have_text("notes.txt")
+    await expect(chat.element.get_by_role("progressbar")).to_have_count(0)
+
+
+async def test_regenerating_while_the_questions_page_is_loading(visit, user):
+    long_answer = [ModelResponse([TextPart(f"Part {n}")]) for n in range(60)]
+    await sync_to_async(save_thread)("t", [*turn("Question"), *long_answer], user)
+    chat = await visit()
+    older = await held_back(chat.page, "**/messages/*")
+    async with chat.page.expect_request("**/messages/*"):
+        await chat.element.locator(".scroller").evaluate("(element) => { element.scrollTop = 0 }")
+
+    await chat.button("Regenerate").click()
+    older.set()
+
+    await expect(chat.answers).to_have_text(["You said: Question"])
+
+
+async def test_a_comment_outlasts_a_lost_connection_and_a_changed_thumb(chat):
+    await chat.ask("Hello")
+    await chat.button("Bad answer").click()
+    comment = chat.element.get_by_role("textbox", name="Comment")
+    await comment.fill("Too short")
+
+    await chat.page.context.set_offline(True)
+    await chat.button("Send comment").click()
+    await expect(chat.element.locator("#comment")).to_contain_text("Check your connection")
+    await expect(comment).to_have_value("Too short")
+    await chat.page.context.set_offline(False)
+    await chat.button("Send comment").click()
+    await expect(comment).to_be_hidden()
+
+    await chat.reload()
+    await chat.button("Good answer").click()
+    await chat.button("Skip").click()
+    await eventually(Feedback.objects.filter(rating="up", comment="Too short").exists)
+
+
+async def test_focus_is_where_the_next_action_is(chat):
+    await chat.ask(script(call("refund", label="r"), say("Made.")))
+    await chat.button("Approve").press("Enter")
+    await expect(chat.answers).to_have_text("Made.")
+    await expect(chat.field).to_be_focused()
+    await chat.ask(script(call("whoami"), say("Found.")))
+    await chat.button("Regenerate").press("Enter")
+    await eventually(ArchivedTurn.objects.exists)
+    await chat.idle()
+    await expect(chat.field).to_be_focused()
+
+    summary = chat.element.locator(".tool summary").last
+    await summary.press("Enter")
+    before = await summary.element_handle()
+    await chat.page.context.set_offline(True)
+    await expect(chat.connection).to_have_text("Reconnecting…")
+    await chat.page.context.set_offline(False)
+    await before.wait_for_element_state("hidden")
+
+    await expect(summary).to_be_focused()
+    await expect(chat.element.locator(".tool-result").last).to_be_visible()

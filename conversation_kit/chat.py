@@ -28,7 +28,7 @@ from .storage.backends import get_backend
 from .transports.ag_ui import encoder
 from .transports.python import arguments as checked
 from .transports.python import calls
-from .transports.python.arguments import Id
+from .transports.python.arguments import Files, Id
 
 __all__ = [
     "Answer",
@@ -72,6 +72,7 @@ def ask(
     thread_id: Id,
     prompt: str,
     *,
+    files: Files = (),
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
@@ -81,31 +82,33 @@ def ask(
     With ``user``, the thread has to be theirs or new. Without, the run is the thread's owner's.
     Raises ``Refused``, ``ThreadNotFound`` or ``RunFailed``.
     """
-    return _wait(partial(calls.asking, thread_id, prompt, user, agent, run_id))
+    return _wait(partial(calls.asking, thread_id, prompt, user, agent, run_id, files))
 
 
 async def aask(
     thread_id: Id,
     prompt: str,
     *,
+    files: Files = (),
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
 ) -> Answer:
     """The async form of ``ask``. Cancelling it does not stop the run."""
-    return await _await(partial(calls.asking, thread_id, prompt, user, agent, run_id))
+    return await _await(partial(calls.asking, thread_id, prompt, user, agent, run_id, files))
 
 
 def stream(
     thread_id: Id,
     prompt: str,
     *,
+    files: Files = (),
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
 ) -> Iterator[core.BaseEvent]:
     """Ask, and return the run's AG-UI events. Leaving them unread does not stop the run."""
-    runner, loop = _start(partial(calls.asking, thread_id, prompt, user, agent, run_id))
+    runner, loop = _start(partial(calls.asking, thread_id, prompt, user, agent, run_id, files))
     return blocking.iterate(_events_of(runner), loop)
 
 
@@ -113,12 +116,13 @@ async def astream(
     thread_id: Id,
     prompt: str,
     *,
+    files: Files = (),
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
 ) -> AsyncGenerator[core.BaseEvent, None]:
     """The async form of ``stream``. The run starts when the iteration does."""
-    runner = await _astart(partial(calls.asking, thread_id, prompt, user, agent, run_id))
+    runner = await _astart(partial(calls.asking, thread_id, prompt, user, agent, run_id, files))
     async for event in _events_of(runner):
         yield event
 

@@ -68,8 +68,6 @@ def store(file: "File[Any]", identity: Identity, codecs: Sequence[str] = ()) -> 
 
 def store_files(files: Sequence["File[Any]"], identity: Identity) -> list[uuid.UUID]:
     """Store all the files of one prompt, or none of them, and return their ids. Blocks."""
-    if isinstance(files, File) or not all(isinstance(file, File) for file in files):
-        raise TypeError("files has to be a list of django.core.files.File objects.")
     check_count(len(files))
     ids: list[uuid.UUID] = []
     try:
@@ -82,9 +80,8 @@ def store_files(files: Sequence["File[Any]"], identity: Identity) -> list[uuid.U
 
 
 def discard_unsent(ids: Sequence[uuid.UUID]) -> None:
-    if ids:
-        with write_transaction():
-            Attachment.objects.filter(pk__in=ids, thread=None).delete()
+    with write_transaction():
+        Attachment.objects.filter(pk__in=ids, thread=None).delete()
 
 
 def unused_uploads() -> QuerySet[Attachment]:

@@ -17,6 +17,7 @@ from conversation_kit.assistants import Budget, call_hook, get_assistant
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
+from conversation_kit.files import uploads
 from conversation_kit.models import Run, WaitingPrompt, lease_lapsed
 from conversation_kit.requests import RunRequest
 
@@ -57,9 +58,7 @@ def check_sizes(request: RunRequest) -> None:
     if max(map(len, texts)) > conf.MAX_PROMPT_CHARS:
         message = gettext("The message is longer than %(limit)s characters.")
         raise Refused("too_large", message % {"limit": f"{conf.MAX_PROMPT_CHARS:,}"})
-    if len(request.attachments) + len(request.files) > conf.MAX_ATTACHMENTS:
-        message = gettext("A message can have at most %(limit)s files.")
-        raise Refused("too_large", message % {"limit": conf.MAX_ATTACHMENTS})
+    uploads.check_count(len(request.attachments) + len(request.files))
     if request.history and _exceeds(history.serialize(request.history), conf.MAX_HISTORY_BYTES):
         message = gettext("The history sent with the message is larger than %(limit)s.")
         raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_HISTORY_BYTES)})

@@ -2,8 +2,11 @@
 
 import re
 import uuid
+from collections.abc import Sequence
+from typing import Any
 
 from django.contrib.auth import get_user_model
+from django.core.files import File
 from django.db.transaction import TransactionManagementError
 
 from conversation_kit.db.transactions import kit_connection
@@ -14,6 +17,7 @@ from conversation_kit.text.cleaning import fix_surrogates
 from conversation_kit.transports.ag_ui.decoder import run_id_of
 
 Id = str | uuid.UUID
+Files = Sequence["File[Any]"]
 
 
 def in_transaction() -> bool:
@@ -43,6 +47,12 @@ def text(name: str, value: str) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
     return fix_surrogates(value)
+
+
+def files(value: Files) -> Files:
+    if not (isinstance(value, Sequence) and all(isinstance(file, File) for file in value)):
+        raise TypeError("files must be a list of django.core.files.File objects.")
+    return value
 
 
 def identifier(name: str, value: Id) -> str:

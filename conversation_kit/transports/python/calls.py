@@ -8,13 +8,14 @@ from django.utils.translation import gettext
 
 from conversation_kit import runs
 from conversation_kit.access import policy
-from conversation_kit.concurrency.workers import in_database_thread
+from conversation_kit.concurrency.workers import in_database_thread, in_site_thread
 from conversation_kit.exceptions import Refused, ThreadNotFound
+from conversation_kit.files import uploads
 from conversation_kit.identity import Identity, User
 from conversation_kit.requests import Decision, RunRequest
 
 from . import arguments as checked
-from .arguments import Id
+from .arguments import Files, Id
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class Call:
     """A request that may not know yet whose it is. Without a user, it is the thread's owner's."""
 
     request: RunRequest
+    files: Files = ()
 
     def for_owner(self) -> RunRequest:
         request = self.request
@@ -37,12 +39,22 @@ class Call:
     async def start(self) -> runs.Runner:
         is_known = self.request.user.pk is not None
         request = self.request if is_known else await in_database_thread(self.for_owner)
-        runner = await runs.start(request)
+        runner = await (self._start_with_files(request) if self.files else runs.start(request))
         assert isinstance(runner, runs.Runner)  # It did not ask to wait.
         return runner
 
+    async def _start_with_files(self, request: RunRequest) -> runs.Runner | runs.Queued:
+        ids = await in_site_thread(uploads.store_files, self.files, request.identity)
+        try:
+            return await runs.start(replace(request, attachments=ids))
+        except Exception:
+            await in_site_thread(uploads.discard_unsent, ids)
+            raise
 
-def asking(thread_id: Id, prompt: str, user: User, agent: str, run_id: Id | None) -> Call:
+
+def asking(
+    thread_id: Id, prompt: str, user: User, agent: str, run_id: Id | None, files: Files = ()
+) -> Call:
     request = RunRequest(
         thread_id=checked.thread_id(thread_id),
         identity=Identity() if user is None else Identity(user=checked.saved_user(user)),
@@ -50,9 +62,9 @@ def asking(thread_id: Id, prompt: str, user: User, agent: str, run_id: Id | None
         prompt=checked.text("prompt", prompt),
         run_id=checked.run_id(run_id),
     )
-    if not request.prompt.strip():
+    if not (checked.files(files) or request.prompt.strip()):
         raise Refused("invalid", gettext("The message is empty."))
-    return Call(request)
+    return Call(request, files)
 
 
 def deciding(

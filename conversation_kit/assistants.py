@@ -1,24 +1,29 @@
 """An agent, and the site's rules around it."""
 
+import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
+from django.db.models import QuerySet
 from django.utils.module_loading import import_string
 from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.models import Model
 from pydantic_ai.usage import UsageLimits
 
+from .concurrency import blocking
 from .concurrency.workers import in_site_thread
 from .conf import conf
 from .identity import User
+from .models.usage import MAX_ACCOUNT_CHARS
 from .requests import RunRequest
 
 if TYPE_CHECKING:
     from .attachments import ThreadFile
 
-__all__ = ["Assistant", "Budget", "PendingCall"]
+__all__ = ["Assistant", "BillingAccount", "Budget", "PendingCall"]
 
 T = TypeVar("T")
 
@@ -35,12 +40,25 @@ class PendingCall:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Budget:
-    """What one owner may use in a calendar day or month, across all agents."""
+    """What an owner or an account may use in a calendar day or month, across all agents."""
 
     period: Literal["day", "month"]
     tokens: int | None = None
     #: In US dollars.
     cost: Decimal | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BillingAccount:
+    """Who pays for a run, such as an organization. All runs with one key share its budgets."""
+
+    key: str
+    budgets: Sequence[Budget] = ()
+
+    def __post_init__(self) -> None:
+        is_text = isinstance(self.key, str) and self.key.isprintable()
+        if not (is_text and 0 < len(self.key) <= MAX_ACCOUNT_CHARS):
+            raise ValueError(f"An account's key is a text of 1 to {MAX_ACCOUNT_CHARS} characters.")
 
 
 class Assistant:
@@ -60,6 +78,18 @@ class Assistant:
     accept_client_context = False
     accept_client_state = False
 
+    #: What a thread's owner may do with it.
+    allow_delete = True
+    allow_redo = True
+    allow_attachments = True
+
+    #: Writes a thread's title after its first answer. Without one, the question is the title.
+    title_model: Model | str | None = None
+
+    def get_subjects(self, user: User) -> QuerySet[Any] | None:
+        """Return what this user may chat about, or ``None`` for a chat without subjects."""
+        return None
+
     def can_chat(self, user: User) -> bool:
         return True
 
@@ -73,6 +103,24 @@ class Assistant:
         return None
 
     def get_budgets(self, user: User) -> list[Budget]:
+        return []
+
+    def get_billing_account(self, request: RunRequest) -> BillingAccount | None:
+        return None
+
+    def get_model_choices(self, user: User) -> Mapping[str, str]:
+        """Return labels by key. With two or more, the page has a picker."""
+        return {}
+
+    def get_language_model(self, request: RunRequest) -> Model | str | None:
+        """Return the model for this run, or ``None`` for the agent's own."""
+        return None
+
+    def get_title_model(self, request: RunRequest) -> Model | str | None:
+        return self.title_model
+
+    def get_starters(self, user: User, subject: Any) -> Sequence[str]:
+        """Return prompts to offer in an empty chat."""
         return []
 
     def sends_to_model(self, file: "ThreadFile") -> bool:
@@ -92,10 +140,21 @@ def get_assistant(alias: str) -> Assistant:
     return target()
 
 
+def is_default(hook: Callable[..., Any]) -> bool:
+    return getattr(hook, "__func__", hook) in vars(Assistant).values()
+
+
+def call_hook_blocking(hook: Callable[..., T], *args: object) -> T:
+    """``call_hook`` for a view."""
+    result: Any = hook(*args)
+    while inspect.isawaitable(result):
+        result = blocking.call(asyncio.wait_for, result, None)
+    return cast(T, result)
+
+
 async def call_hook(hook: Callable[..., T], *args: object) -> T:
     """Call one of the site's hooks, sync or async, and return its final result."""
-    is_default = getattr(hook, "__func__", hook) in vars(Assistant).values()
-    cannot_block = is_default or inspect.iscoroutinefunction(hook)
+    cannot_block = is_default(hook) or inspect.iscoroutinefunction(hook)
     result: Any = hook(*args) if cannot_block else await in_site_thread(hook, *args)
     # Behind a decorator, an async hook looks sync, and its coroutine would count as a yes.
     while inspect.isawaitable(result):

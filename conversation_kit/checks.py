@@ -160,6 +160,16 @@ def authentication() -> Problems:
 
 
 @check
+def staff_scope() -> Problems:
+    if conf.STAFF_SCOPE:
+        try:
+            inspect.signature(import_string(conf.STAFF_SCOPE)).bind("user", "threads")
+        except Exception as error:
+            message = f"CONVERSATION_KIT_STAFF_SCOPE cannot be used: {error}"
+            yield _error(11, message, "Give the dotted path of a function of (user, threads).")
+
+
+@check
 def attachment_storage() -> Problems:
     if conf.ATTACHMENT_STORAGE not in settings.STORAGES:
         message = f"CONVERSATION_KIT_ATTACHMENT_STORAGE is {conf.ATTACHMENT_STORAGE!r}."

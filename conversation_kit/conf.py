@@ -34,6 +34,7 @@ class Conf:
     CLIENT_HISTORY = Setting("seed")
     ALLOW_GUESTS = Setting(False)
     AUTHENTICATE = Setting[str | None](None)
+    STAFF_SCOPE = Setting[str | None](None)
 
     RATE_LIMIT = Setting[int | None](30)
     MAX_LIVE_RUNS = Setting(10)

@@ -15,6 +15,7 @@ from example_project.settings import MIDDLEWARE, TEMPLATES  # noqa: F401
 SECRET_KEY = os.environ.setdefault("TEST_SECRET_KEY", f"tests-{os.getpid()}")
 ALLOWED_HOSTS = ["*"]
 INSTALLED_APPS = [app for app in EXAMPLE_APPS if "example" not in app] + ["tests.accounts"]
+INSTALLED_APPS += ["tests.helpdesk"]
 AUTH_USER_MODEL = "accounts.Account"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 ROOT_URLCONF = "tests.urls"

@@ -1,22 +1,26 @@
 """May this actor do this to this thread?
 
-An actor is an owner, who reaches only their own threads, or a member of staff, who reaches
-what their permissions allow. Who pays is a separate matter: see ``Identity.payer``.
+An actor is an owner, who reaches their own threads for as long as they may chat about the subject,
+or a member of staff, who may do what their permissions allow to the threads in their scope.
+Who pays is a separate matter: see ``Identity.payer``.
 """
 
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils.module_loading import import_string
 from django.utils.translation import gettext
 
-from conversation_kit.assistants import PendingCall, call_hook, get_assistant
+from conversation_kit.assistants import PendingCall, call_hook, call_hook_blocking, get_assistant
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.identity import Identity, User
-from conversation_kit.models import Approval, Attachment, Thread
+from conversation_kit.models import Approval, Attachment, Run, Thread
 from conversation_kit.requests import RunRequest
 from conversation_kit.storage.threads import StoredThread, read_thread
+
+from . import subjects
 
 StaffAction = Literal["view", "read", "stop", "approve", "delete"]
 
@@ -63,6 +67,11 @@ def own_threads(identity: Identity) -> QuerySet[Thread]:
     return Thread.objects.filter(_owned_by(identity))
 
 
+def open_threads(identity: Identity) -> QuerySet[Thread]:
+    """Return their own threads, without those whose subject they have lost. Calls hooks."""
+    return own_threads(identity).filter(subjects.still_open(identity))
+
+
 def own_attachments(identity: Identity) -> QuerySet[Attachment]:
     return Attachment.objects.filter(_owned_by(identity))
 
@@ -92,18 +101,66 @@ def staff_may(user: User, action: StaffAction) -> bool:
     return all(map(has, STAFF_PERMISSIONS[action]))
 
 
+def in_staff_scope(user: User, threads: QuerySet[Thread]) -> QuerySet[Thread]:
+    """Narrow threads to those that ``CONVERSATION_KIT_STAFF_SCOPE`` lets this person reach."""
+    if not conf.STAFF_SCOPE:
+        return threads
+    scope = call_hook_blocking(import_string(conf.STAFF_SCOPE), user, Thread.objects.all())
+    if not (isinstance(scope, QuerySet) and issubclass(scope.model, Thread)):
+        raise TypeError("CONVERSATION_KIT_STAFF_SCOPE has to return a queryset of threads.")
+    return threads.filter(pk__in=scope.values("pk"))  # Its joins must not repeat a row.
+
+
+def reaches(user: User, thread_id: str) -> bool:
+    thread = Thread.objects.filter(pk=thread_id)
+    return not conf.STAFF_SCOPE or in_staff_scope(user, thread).exists()
+
+
+def of_threads_in_scope(user: User) -> Q:
+    """Match the rows that belong to a thread in this person's scope."""
+    return Q(thread__in=in_staff_scope(user, Thread.objects.all())) if conf.STAFF_SCOPE else Q()
+
+
+def usage_in_scope(user: User) -> Q:
+    """Match the usage of the threads in their scope, and of those threads' billing accounts."""
+    if not (of_threads := of_threads_in_scope(user)):
+        return of_threads
+    accounts = Run.objects.filter(of_threads).exclude(account="").values("account")
+    return of_threads | Q(account__in=accounts)
+
+
 def reads_as_staff(identity: Identity) -> bool:
     """Whether they may read other people's threads outside the admin, such as their files."""
     return getattr(identity.user, "is_staff", False) and staff_may(identity.user, "read")
 
 
 def readable_threads(identity: Identity) -> QuerySet[Thread]:
-    return Thread.objects.all() if reads_as_staff(identity) else own_threads(identity)
+    own = open_threads(identity)
+    if not reads_as_staff(identity):
+        return own
+    return own | in_staff_scope(identity.user, Thread.objects.all())
+
+
+def reads_as_staff_in(identity: Identity, thread_id: str) -> bool:
+    """Whether they may also read what the thread's owner is not shown."""
+    return reads_as_staff(identity) and reaches(identity.user, thread_id)
 
 
 def readable_attachments(identity: Identity) -> QuerySet[Attachment]:
-    own = own_attachments(identity)
-    return own | Attachment.objects.exclude(thread=None) if reads_as_staff(identity) else own
+    sent = Exists(readable_threads(identity).filter(pk=OuterRef("thread")))
+    return Attachment.objects.filter(Q(_owned_by(identity), thread=None) | sent)
+
+
+def check_may_delete(alias: str) -> None:
+    if alias in conf.AGENTS and not get_assistant(alias).allow_delete:
+        raise Refused("forbidden", gettext("This chat cannot be deleted."))
+
+
+def check_may_attach(alias: str) -> None:
+    """An upload need not name its agent. Then it is enough that one of them takes files."""
+    aliases = [alias] if alias in conf.AGENTS else conf.AGENTS
+    if not any(get_assistant(alias).allow_attachments for alias in aliases):
+        raise Refused("forbidden", gettext("This chat does not take files."))
 
 
 async def check_may_chat(request: RunRequest) -> None:

@@ -1,5 +1,6 @@
 from .reviewing import FailedRunAdmin, RatedAnswerAdmin
+from .subjects import ThreadInline
 from .threads import ThreadAdmin
 from .usage import UsageAdmin
 
-__all__ = ["FailedRunAdmin", "RatedAnswerAdmin", "ThreadAdmin", "UsageAdmin"]
+__all__ = ["FailedRunAdmin", "RatedAnswerAdmin", "ThreadAdmin", "ThreadInline", "UsageAdmin"]

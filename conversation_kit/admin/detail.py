@@ -8,6 +8,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.contrib.admin.utils import quote, unquote
 from django.core.exceptions import PermissionDenied
+from django.db.models import F
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
@@ -19,16 +20,17 @@ from django.views.decorators.http import require_POST, require_safe
 
 from conversation_kit import runs
 from conversation_kit.access import policy
+from conversation_kit.billing.ledger import Ledger
 from conversation_kit.exceptions import AlreadyDecided, ChatError, RunFailed, ThreadNotFound
 from conversation_kit.history import ParsedHistory, transcript
-from conversation_kit.models import Approval, Thread
+from conversation_kit.models import Approval, Run, Thread
 from conversation_kit.rendering import documents
 from conversation_kit.retention import cleanup
 from conversation_kit.runs.recovery import dead_runs
 from conversation_kit.storage.backends import get_backend
 from conversation_kit.transfer import exporting
 
-from . import figures, listing, reading
+from . import figures, listing, reading, subjects
 from .base import ReadOnlyAdmin
 from .deciding import DecisionForm
 from .landing import Sought
@@ -38,7 +40,7 @@ class ThreadPages(ReadOnlyAdmin):
     """The views of one thread, each behind its permission."""
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return policy.staff_may(request.user, "view")
+        return policy.staff_may(request.user, "view") and _reaches(request, obj)
 
     def has_read_permission(self, request: HttpRequest) -> bool:
         return policy.staff_may(request.user, "read")
@@ -50,7 +52,8 @@ class ThreadPages(ReadOnlyAdmin):
         return policy.staff_may(request.user, "approve")
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return policy.staff_may(request.user, "delete")
+        # Also asked for each thread that would go with a user or a subject.
+        return policy.staff_may(request.user, "delete") and _reaches(request, obj)
 
     @admin.display(description=_("owner"), ordering="owner")
     def held_by(self, thread: Thread) -> Any:
@@ -160,6 +163,7 @@ class ThreadPages(ReadOnlyAdmin):
         shown_runs = [reading.ShownRun(run) for run in rows]
         keys = [str(run.key) for run in rows]
         sought_run = next((n for n, key in enumerate(keys) if key == request.GET.get("run")), 0)
+        spends = Ledger(Run.objects.none(), thread.spends.all()).by(F("model"))
         context = {
             **self.admin_site.each_context(request),
             "title": gettext("View thread"),
@@ -176,6 +180,8 @@ class ThreadPages(ReadOnlyAdmin):
             "summary": {
                 name: getattr(self, name)(thread) for name in ["held_by", "state", "tokens", "cost"]
             },
+            "subject": subjects.shown(request, self.admin_site, [thread]).get(thread.pk),
+            "spends": [figures.Line(model, total) for model, total in spends.items()],
             "runs": reading.paged(
                 request, "runs", shown_runs, reading.RUNS_PER_PAGE, showing=sought_run
             ),
@@ -225,3 +231,7 @@ class ThreadPages(ReadOnlyAdmin):
         filters = self.get_preserved_filters(request)
         url = add_preserved_filters({"preserved_filters": filters, "opts": self.opts}, url)
         return HttpResponseRedirect(url)
+
+
+def _reaches(request: HttpRequest, thread: Thread | None) -> bool:
+    return thread is None or policy.reaches(request.user, thread.pk)

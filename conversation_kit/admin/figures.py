@@ -1,14 +1,39 @@
-"""Sums of runs, and how they are written."""
+"""How sums of usage are written."""
 
+from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
-from django.db.models import Count, F, Q, Sum
 from django.utils.formats import number_format
 from django.utils.translation import gettext
 
-TOKENS = Sum(F("input_tokens") + F("output_tokens"))
-COST = Sum("cost")
-UNPRICED = Count("pk", filter=Q(cost=None) & (Q(input_tokens__gt=0) | Q(output_tokens__gt=0)))
+from conversation_kit.billing.ledger import Total
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A total, and what it is the total of."""
+
+    label: Any
+    total: Total
+    #: Where the usage page shows this line alone.
+    url: str = ""
+
+    @property
+    def tokens(self) -> int:
+        return self.total.tokens
+
+    @property
+    def cost(self) -> Decimal:
+        return self.total.cost
+
+    @property
+    def written(self) -> dict[str, str]:
+        return {
+            "runs": number(self.total.runs),
+            "tokens": number(self.tokens),
+            "cost": dollars(self.cost, self.total.unpriced),
+        }
 
 
 def number(value: int | None) -> str:

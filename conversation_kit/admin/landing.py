@@ -7,7 +7,7 @@ from typing import Self
 
 from django.contrib.admin.views.main import SEARCH_VAR
 from django.http import HttpRequest, QueryDict
-from pydantic_ai.messages import ModelRequest
+from pydantic_ai.messages import ModelMessage, ModelRequest
 
 from conversation_kit.exceptions import Refused
 from conversation_kit.history import ParsedHistory, transcript
@@ -48,6 +48,10 @@ class Sought:
 
 def archived_entries(turn: ArchivedTurn) -> list[Entry]:
     """Return an archived turn's entries, under the ids that they had in the conversation."""
-    # A message that no run wrote is named by its index.
-    messages = [ModelRequest([])] * turn.position + [*ParsedHistory.parse(turn.messages).messages]
-    return transcript.entries(messages, staff=True)
+    return transcript.entries(archived_messages(turn), staff=True)
+
+
+def archived_messages(turn: ArchivedTurn) -> list[ModelMessage]:
+    # Padded, since a message that no run wrote is named by its index.
+    padding: list[ModelMessage] = [ModelRequest([])] * turn.position
+    return [*padding, *ParsedHistory.parse(turn.messages).messages]

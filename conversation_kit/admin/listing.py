@@ -7,21 +7,23 @@ from django.db.models import (
     Aggregate,
     Case,
     Exists,
+    F,
     OuterRef,
     QuerySet,
     Subquery,
+    Sum,
     TextChoices,
     Value,
     When,
 )
+from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from conversation_kit.billing.ledger import SUMS, Ledger
 from conversation_kit.conf import conf
 from conversation_kit.models import Approval, Feedback, Run, Thread, lease_lapsed
 from conversation_kit.text.cleaning import database_safe
-
-from . import figures
 
 Threads = QuerySet[Thread]
 
@@ -52,10 +54,13 @@ def evidence_of(state: str) -> QuerySet[Any]:
 
 def summarized(threads: Threads) -> Threads:
     """Add each thread's state and sums, as subqueries so that only the page's rows pay."""
-    runs = Run.objects.filter(thread=OuterRef("pk")).values("thread")
 
-    def total(aggregate: Aggregate) -> Subquery:
-        return Subquery(runs.annotate(total=aggregate).values("total"))
+    def total(aggregate: Aggregate) -> Any:
+        runs, spends = (
+            Subquery(rows.values("thread").annotate(total=aggregate).values("total"))
+            for rows in Ledger().filter(thread=OuterRef("pk"))
+        )
+        return Coalesce(runs + spends, runs, spends)
 
     states = [
         When(Exists(evidence_of(state).filter(thread=OuterRef("pk"))), then=Value(state))
@@ -63,9 +68,9 @@ def summarized(threads: Threads) -> Threads:
     ]
     return threads.annotate(
         current_state=Case(*states, default=Value("")),
-        token_total=total(figures.TOKENS),
-        cost_total=total(figures.COST),
-        unpriced=total(figures.UNPRICED),
+        token_total=total(Sum(F("input_tokens") + F("output_tokens"))),
+        cost_total=total(SUMS["cost"]),
+        unpriced=total(SUMS["unpriced"]),
     )
 
 

@@ -12,6 +12,7 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch
 from django.utils.html import escape
 from django.utils.safestring import SafeString
+from pydantic_ai.messages import ModelMessage
 
 from conversation_kit import markdown
 from conversation_kit.history import ParsedHistory, transcript
@@ -24,7 +25,7 @@ from conversation_kit.text.cleaning import database_safe
 from conversation_kit.transports.ag_ui import encoder
 
 from . import figures
-from .landing import Sought, archived_entries
+from .landing import Sought, archived_entries, archived_messages
 from .marking import marked
 
 logger = logging.getLogger("conversation_kit")
@@ -72,6 +73,8 @@ class ShownEntry:
 
     entry: Entry
     speaker: str
+    #: The model that wrote an answer.
+    model: str
     html: SafeString
     is_markdown: bool
     is_cut: bool
@@ -137,10 +140,11 @@ class Reader:
 
     def _item(self, item: Item) -> dict[str, Any]:
         if isinstance(item, Entry):
-            return {"shown": self._shown(item, stored=True)}
+            return {"shown": self._shown(item, self.record.messages, stored=True)}
         if isinstance(item, ShownRun):
             return {"run": item}
-        entries = [self._shown(entry) for entry in archived_entries(item)]
+        messages = archived_messages(item)
+        entries = [self._shown(e, messages) for e in transcript.entries(messages, staff=True)]
         is_open = any(e.is_sought or e.feedback or "<mark>" in e.html for e in entries)
         return {"turn": item, "entries": entries, "is_open": is_open}
 
@@ -154,14 +158,18 @@ class Reader:
         answer = [entry for entry in so_far if entry.kind not in {"user", "system"}]
         return [self._shown(entry) for entry in [*asked, *answer]]
 
-    def _shown(self, entry: Entry, *, stored: bool = False) -> ShownEntry:
+    def _shown(
+        self, entry: Entry, source: Sequence[ModelMessage] = (), *, stored: bool = False
+    ) -> ShownEntry:
         text, terms = documents.readable(entry), self.sought.terms
         is_superseded = not stored and entry.id in self.standing  # Another has taken its id.
         is_markdown = entry.kind in {"assistant", "reasoning"}
         html = (markdown.render if is_markdown else escape)(text[:MAX_CHARACTERS])
+        message = source[entry.position[0]] if source and entry.kind == "assistant" else None
         return ShownEntry(
             entry=entry,
             speaker=str(documents.SPEAKERS[entry.kind]),
+            model=getattr(message, "model_name", None) or "",
             html=marked(html, terms),
             is_markdown=is_markdown,
             is_sought=entry == self.found,

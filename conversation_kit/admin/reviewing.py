@@ -36,6 +36,9 @@ class ReviewAdmin(ListOnlyAdmin):
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return policy.staff_may(request.user, "view")
 
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).filter(policy.of_threads_in_scope(request.user))
+
     def get_list_display(self, request: HttpRequest) -> Any:
         words = self.word_columns if policy.staff_may(request.user, "read") else []
         return [*self.list_display, *words]

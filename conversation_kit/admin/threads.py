@@ -10,6 +10,8 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
+from conversation_kit.access import policy
+from conversation_kit.access.subjects import in_use as has_subjects
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.models import Run, Thread
@@ -17,7 +19,7 @@ from conversation_kit.search.finding import Search
 from conversation_kit.search.terms import terms_of
 from conversation_kit.text.cleaning import database_safe
 
-from . import figures, listing
+from . import figures, listing, subjects
 from .listing import Threads
 from .removal import ThreadRemoval
 
@@ -46,7 +48,8 @@ class ThreadAdmin(ThreadRemoval):
         return urls
 
     def get_queryset(self, request: HttpRequest) -> Threads:
-        return listing.summarized(super().get_queryset(request).defer("conversation"))
+        threads = policy.in_staff_scope(request.user, super().get_queryset(request))
+        return listing.summarized(threads.defer("conversation"))
 
     def get_object(
         self, request: HttpRequest, object_id: str, from_field: str | None = None
@@ -55,11 +58,12 @@ class ThreadAdmin(ThreadRemoval):
 
     def get_list_display(self, request: HttpRequest) -> Any:
         columns = [name for name in self.list_display if name != "agent" or len(conf.AGENTS) > 1]
-        return ["name" if self.has_read_permission(request) else "id", *columns]
+        name = "name" if self.has_read_permission(request) else "id"
+        return [name, "about", *columns] if has_subjects() else [name, *columns]
 
     def get_list_filter(self, request: HttpRequest) -> Any:
         scope = [listing.ScopeFilter] if self.has_read_permission(request) else []
-        return [*self.list_filter, *scope]
+        return [*self.list_filter, subjects.SubjectFilter, *scope]
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         changelist = super().get_changelist_instance(request)
@@ -68,6 +72,10 @@ class ThreadAdmin(ThreadRemoval):
             if self.has_read_permission(request)
             else gettext("By id or owner.")
         )
+        if "about" in changelist.list_display:
+            about = subjects.shown(request, self.admin_site, changelist.result_list)
+            for thread in changelist.result_list:
+                thread.shown_subject = about.get(thread.pk)
         return changelist
 
     def get_search_results(
@@ -95,6 +103,10 @@ class ThreadAdmin(ThreadRemoval):
     @admin.display(description=_("title"), ordering="title")
     def name(self, thread: Thread) -> str:
         return format_html("<bdi>{}</bdi>", thread.title or thread.pk)
+
+    @admin.display(description=_("subject"))
+    def about(self, thread: Any) -> str | None:
+        return thread.shown_subject.html if thread.shown_subject else None
 
     @admin.action(description=_("Stop the runs of selected threads"), permissions=["stop"])
     def stop_runs(self, request: HttpRequest, queryset: Threads) -> None:

@@ -1,167 +1,185 @@
-"""The usage page: Django's list with its filters, and charts in place of the rows."""
+"""The usage page: Django's list with its filters, and sums in place of the rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import date, timedelta
+import csv
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, fields
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from django.conf import settings
 from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import ChangeList
 from django.contrib.auth import get_user_model
-from django.db.models import Case, Count, F, QuerySet, Value, When
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.db.models import Case, F, Q, Value, When
 from django.http import HttpRequest, HttpResponse
-from django.utils import timezone
+from django.urls import URLPattern, re_path
+from django.utils.http import content_disposition_header
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_safe
 
+from conversation_kit.access import policy
+from conversation_kit.billing.ledger import GROUPS, Ledger, Rows, Total
 from conversation_kit.db.dates import midnight
-from conversation_kit.models import Usage
+from conversation_kit.models import Spend, Usage
+from conversation_kit.text.cleaning import database_safe
 
-from . import figures
+from . import charts
+from . import usage_filters as filters
 from .base import ListOnlyAdmin
+from .figures import Line
+from .reading import paged
 
-Runs = QuerySet[Any]
-
-TOP_USERS = 10
-SUMS = {
-    "runs": Count("pk"),
-    "tokens": figures.TOKENS,
-    "dollars": figures.COST,
-    "unpriced": figures.UNPRICED,
+ROWS_PER_PAGE = 20
+TITLES = {
+    "account": _("By account"),
+    "agent": _("By agent"),
+    "model": _("By model"),
+    "user": _("By user"),
 }
+PAGE_PARAMETERS = [f"page_of_{group}" for group in GROUPS]
+#: A spreadsheet runs a cell that begins with one of these.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-@dataclass(frozen=True, slots=True)
-class Total:
-    label: Any = ""
-    runs: int = 0
-    tokens: int | None = 0
-    dollars: Decimal | None = None
-    #: How many of the runs have no known price.
-    unpriced: int = 0
+class UsageList(ChangeList):
+    """What the filters and the search have selected."""
 
-    @property
-    def written(self) -> dict[str, str]:
-        return {
-            "runs": figures.number(self.runs),
-            "tokens": figures.number(self.tokens),
-            "cost": figures.dollars(self.dollars, self.unpriced),
-        }
+    def get_filters_params(self, params: Any = None) -> dict[str, Any]:
+        lookups = super().get_filters_params(params)
+        return {name: value for name, value in lookups.items() if name not in PAGE_PARAMETERS}
 
+    def get_query_string(self, new_params: Any = None, remove: Any = None) -> str:
+        return super().get_query_string(new_params, [*(remove or ()), *PAGE_PARAMETERS])
 
-class PeriodFilter(admin.SimpleListFilter):
-    title = _("period")
-    parameter_name = "period"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [
-            ("7", _("Past 7 days")),
-            ("30", _("Past 30 days")),
-            ("90", _("Past 90 days")),
-            ("month", _("This month")),
-            ("last-month", _("Last month")),
-        ]
-
-    def value(self) -> str:
-        chosen = super().value()
-        return chosen if chosen and chosen in dict(self.lookup_choices) else "30"
-
-    def choices(self, changelist: Any) -> Any:
-        return list(super().choices(changelist))[1:]  # Without "All".
-
-    def days(self) -> list[date]:
-        last = timezone.localdate() if settings.USE_TZ else date.today()
-        if self.value() == "last-month":
-            last -= timedelta(days=last.day)
-        count = int(self.value()) if self.value().isdigit() else last.day
-        return [last - timedelta(days=back) for back in reversed(range(count))]
-
-    def queryset(self, request: HttpRequest, queryset: Runs) -> Runs:
-        days = self.days()
-        end = midnight(days[-1] + timedelta(days=1))
-        return queryset.filter(started_at__gte=midnight(days[0]), started_at__lt=end)
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        spends = Spend.objects.filter(policy.usage_in_scope(request.user), _matching(self.query))
+        specs: list[Any] = self.filter_specs
+        for spec in specs:
+            spends = spec.queryset(request, spends)
+        self.ledger = Ledger(self.queryset.order_by(), spends)
+        self.days = next(s for s in specs if isinstance(s, filters.PeriodFilter)).days()
 
 
 @admin.register(Usage)
 class UsageAdmin(ListOnlyAdmin):
-    allowed_lookups = frozenset({"agent", "model"})
-    list_filter = [PeriodFilter, "agent", "model"]
+    """Tokens and cost by day, account, agent, model and user."""
+
+    list_filter = [
+        filters.PeriodFilter,
+        filters.AccountFilter,
+        filters.UserFilter,
+        filters.AgentFilter,
+        filters.ModelFilter,
+    ]
+    search_fields = ["account"]  # Shows the search box. ``get_search_results`` does the work.
+    search_help_text = _("By account or username.")
+
+    def get_urls(self) -> list[URLPattern]:
+        pattern = rf"^by-(?P<group>day|{'|'.join(GROUPS)})\.csv$"
+        view = self.admin_site.admin_view(require_safe(self.csv_view))
+        return [re_path(pattern, view, name="conversation_kit_usage_csv"), *super().get_urls()]
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return UsageList
+
+    def get_queryset(self, request: HttpRequest) -> Rows:
+        return super().get_queryset(request).filter(policy.usage_in_scope(request.user))
+
+    def get_ledger(self, request: HttpRequest) -> Ledger:
+        return Ledger().filter(policy.usage_in_scope(request.user))
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: Rows, search_term: str
+    ) -> tuple[Rows, bool]:
+        return queryset.filter(_matching(search_term)), False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         response = super().changelist_view(request, {"title": _("Usage"), **(extra_context or {})})
         context = getattr(response, "context_data", None) or {}
-        if changelist := context.get("cl"):
-            period = next(f for f in changelist.filter_specs if isinstance(f, PeriodFilter))
-            context.update(report(changelist.queryset.order_by(), period.days()))
+        if selected := context.get("cl"):
+            context.update(_report(request, selected))
+        return response
+
+    def csv_view(self, request: HttpRequest, group: str) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        try:
+            selected: Any = self.get_changelist_instance(request)
+        except IncorrectLookupParameters as error:
+            raise BadRequest("The usage page has no such filter.") from error
+        file_name = f"usage-by-{group}-{selected.days[0]}-to-{selected.days[-1]}.csv"
+        response = HttpResponse(
+            "\ufeff",  # Or Excel would read the names in the computer's own encoding.
+            content_type="text/csv; charset=utf-8",
+            headers={"Content-Disposition": content_disposition_header(True, file_name)},
+        )
+        writer = csv.writer(response)
+        writer.writerow([group, *(field.name for field in fields(Total))])
+        for name, total in _by_name(selected, group).items():
+            writer.writerow(map(_cell, [name, *astuple(total)]))
         return response
 
 
-def report(runs: Runs, days: Sequence[date]) -> dict[str, Any]:
-    daily = _by_day(runs, days)
+def _matching(words: str) -> Q:
+    if not (words := database_safe(words).strip()):
+        return Q()
+    username = f"owner__{get_user_model().USERNAME_FIELD}__icontains"
+    return Q(account__icontains=words) | Q(**{username: words})
+
+
+def _report(request: HttpRequest, selected: UsageList) -> dict[str, Any]:
+    days = [Line(day, total) for day, total in _by_day(selected.ledger, selected.days).items()]
+    totals = {group: selected.ledger.by(F(GROUPS[group])) for group in TITLES}
+    if not any(totals["account"]):
+        del totals["account"]
     return {
-        "total": Total(**runs.aggregate(**SUMS)),
-        "days": daily,
+        "total": Line("", sum((day.total for day in days), Total())),
+        "days": days,
+        "query": selected.get_query_string(),
         "charts": [
-            _chart(gettext("Tokens by day"), daily, "tokens", "tokens"),
-            _chart(gettext("Cost by day"), daily, "dollars", "cost"),
+            charts.daily(gettext("Tokens by day"), days, "tokens"),
+            charts.daily(gettext("Cost by day"), days, "cost"),
         ],
-        "rankings": [
-            _ranking(gettext("By agent"), _by(runs, "agent")),
-            _ranking(gettext("By model"), _by(runs, "model")),
-            _ranking(gettext("Top users"), _top_users(runs)),
-        ],
+        "rankings": [_ranking(request, selected, *pair) for pair in totals.items() if pair[1]],
     }
 
 
-def _by(runs: Runs, field: str, limit: int | None = None) -> list[Total]:
-    rows = runs.values(label=F(field)).annotate(**SUMS).order_by("-tokens", "label")
-    return [Total(**row) for row in rows[:limit]]
-
-
-def _by_day(runs: Runs, days: Sequence[date]) -> list[Total]:
+def _by_day(ledger: Ledger, days: Sequence[date]) -> dict[date, Total]:
     # Not TruncDate, which gives NULL on a MySQL whose time zone tables are not loaded.
     starts = [When(started_at__gte=midnight(day), then=Value(n)) for n, day in enumerate(days)]
-    rows = runs.values(day=Case(*reversed(starts))).annotate(**SUMS)
-    found = {row.pop("day"): row for row in rows}
-    return [Total(day, **found.get(n, {})) for n, day in enumerate(days)]
+    found = ledger.by(Case(*reversed(starts)))
+    return {day: found.get(n, Total()) for n, day in enumerate(days)}
 
 
-def _top_users(runs: Runs) -> list[Total]:
-    totals = _by(runs, "owner", TOP_USERS)
-    users = get_user_model()._base_manager.in_bulk([total.label for total in totals])
-    nobody = gettext("Guests, deleted users and the site itself")
-    return [replace(total, label=users.get(total.label, nobody)) for total in totals]
+def _ranking(
+    request: HttpRequest, selected: UsageList, group: str, totals: Mapping[Any, Total]
+) -> dict[str, Any]:
+    pages = paged(request, f"page_of_{group}", list(totals), ROWS_PER_PAGE)
+    keys, highest = list(pages["page"]), max(total.tokens for total in totals.values())
+    labels: dict[Any, Any] = {"": filters.NO_ACCOUNT} if group == "account" else {}
+    if group == "user":
+        labels = {None: filters.NOBODY, **get_user_model()._base_manager.in_bulk(keys)}
+    rows = []
+    for key in keys:
+        url = selected.get_query_string({GROUPS[group]: "" if key is None else str(key)})
+        line = Line(labels.get(key, key), totals[key], url)
+        rows.append((line, charts.percent(line.tokens, highest)))
+    return {"group": group, "title": TITLES[group], "rows": rows, "pages": pages}
 
 
-def _chart(title: str, daily: Sequence[Total], measure: str, wording: str) -> dict[str, Any]:
-    """Lay out columns in percentages, as SVG attributes: a strict CSP forbids inline styles."""
-    values = [getattr(total, measure) or 0 for total in daily]
-    step, highest = 100 / len(daily), max(values)
-    columns = [
-        {
-            "total": total,
-            "text": total.written[wording],
-            "x": f"{step * (n + 0.1):.2f}%",
-            "y": _percent(highest - value, highest),
-            "height": _percent(value, highest),
-            "is_unknown": measure == "dollars" and total.unpriced,
-        }
-        for n, (total, value) in enumerate(zip(daily, values, strict=True))
-    ]
-    return {
-        "title": title,
-        "columns": columns,
-        "width": f"{step * 0.8:.2f}%",
-        "highest": columns[values.index(highest)] if highest else None,
-        "has_unknown": any(column["is_unknown"] for column in columns),
-    }
+def _by_name(selected: UsageList, group: str) -> Mapping[Any, Total]:
+    if group == "day":
+        return _by_day(selected.ledger, selected.days)
+    column = f"owner__{get_user_model().USERNAME_FIELD}" if group == "user" else GROUPS[group]
+    return selected.ledger.by(F(column))
 
 
-def _ranking(title: str, totals: Sequence[Total]) -> dict[str, Any]:
-    highest = max((total.tokens or 0 for total in totals), default=0)
-    return {"title": title, "rows": [(t, _percent(t.tokens or 0, highest)) for t in totals]}
-
-
-def _percent(part: Decimal | int, whole: Decimal | int) -> str:
-    return f"{100 * part / (whole or 1):.2f}%"
+def _cell(value: object) -> str:
+    if isinstance(value, Decimal):
+        return f"{value.normalize():f}"
+    text = "" if value is None else str(value)
+    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text

@@ -5,7 +5,9 @@ from .base import ExactCharField
 from .lists import FailedRun, RatedAnswer
 from .runs import Approval, Run, Usage, WaitingPrompt, lease_lapsed, scheduled
 from .search import Passage
+from .subjects import ThreadRelation
 from .threads import THREAD_ID_PATTERN, ArchivedTurn, Feedback, Thread, Tombstone
+from .usage import Spend
 
 __all__ = [
     "THREAD_ID_PATTERN",
@@ -18,7 +20,9 @@ __all__ = [
     "Passage",
     "RatedAnswer",
     "Run",
+    "Spend",
     "Thread",
+    "ThreadRelation",
     "Tombstone",
     "Usage",
     "WaitingPrompt",

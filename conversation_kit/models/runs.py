@@ -15,6 +15,7 @@ from conversation_kit.conf import conf
 
 from .base import ExactCharField, KitModel
 from .threads import Thread
+from .usage import MAX_ACCOUNT_CHARS
 
 
 def lease_lapsed() -> models.Q:
@@ -54,6 +55,8 @@ class Run(KitModel):
     )
     # Whose limits the run counts toward: see ``Identity.payer``.
     payer = models.CharField(max_length=64, blank=True)
+    # The key of its ``BillingAccount``, if it has one.
+    account = ExactCharField(_("account"), max_length=MAX_ACCOUNT_CHARS, default="", db_default="")
     agent = models.CharField(_("agent"), max_length=100)
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.RUNNING)
 
@@ -65,8 +68,12 @@ class Run(KitModel):
     # The id of the user message from which this run replaces the conversation.
     replaces = models.CharField(max_length=128, blank=True)
 
+    # The key of ``get_model_choices`` that was asked for.
+    model_choice = models.CharField(max_length=200, default="", db_default="")
     model = models.CharField(_("model"), max_length=200, blank=True)
     input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)
+    # The part of the input that the provider had in its cache.
+    cache_read_tokens = models.PositiveBigIntegerField(_("cached tokens"), default=0, db_default=0)
     output_tokens = models.PositiveBigIntegerField(_("output tokens"), default=0)
     # In US dollars. NULL when the price is unknown.
     cost = models.DecimalField(_("cost"), max_digits=18, decimal_places=8, null=True)
@@ -91,6 +98,7 @@ class Run(KitModel):
         indexes = [
             models.Index(fields=["thread", "-id"], name="ck_run_thread_recent"),
             models.Index(fields=["payer", "started_at"], name="ck_run_payer_started"),
+            models.Index(fields=["account", "started_at"], name="ck_run_account_started"),
             models.Index(fields=["live", "payer"], name="ck_run_live_payer"),
             models.Index(fields=["started_at"], name="ck_run_started"),
         ]

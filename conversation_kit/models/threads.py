@@ -6,6 +6,8 @@ import hashlib
 from datetime import timedelta
 
 from django.conf import settings
+from django.contrib.contenttypes.fields import GenericForeignKey
+from django.contrib.contenttypes.models import ContentType
 from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
@@ -14,6 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from conversation_kit.conf import conf
 
 from .base import ExactCharField, KitModel
+from .subjects import MAX_SUBJECT_KEY_CHARS, ThreadQuerySet
 
 THREAD_ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"
 
@@ -39,6 +42,14 @@ class Thread(KitModel):
     # Names the browser that owns the thread until its visitor signs in.
     guest = models.CharField(_("guest"), max_length=64, blank=True, editable=False)
     agent = models.CharField(_("agent"), max_length=100, default="default")
+    # What the chat is about, if anything. It never changes.
+    subject_type = models.ForeignKey(
+        ContentType, models.PROTECT, null=True, editable=False, related_name="+", db_index=False
+    )
+    subject_id = ExactCharField(
+        max_length=MAX_SUBJECT_KEY_CHARS, default="", db_default="", editable=False
+    )
+    subject = GenericForeignKey("subject_type", "subject_id")
     title = models.CharField(_("title"), max_length=200, blank=True)
     # As of the last run, so that lists need not read the conversation.
     message_count = models.PositiveIntegerField(_("messages"), null=True, editable=False)
@@ -48,6 +59,8 @@ class Thread(KitModel):
     updated_at = models.DateTimeField(_("last activity"), default=timezone.now, editable=False)
     # NULL is "none yet": a store must give an empty text back as it was saved.
     conversation = models.TextField(_("conversation"), null=True, blank=True)  # noqa: DJ001
+
+    objects = ThreadQuerySet.as_manager()  # type: ignore[misc]
 
     class Meta:
         verbose_name = _("thread")
@@ -62,6 +75,7 @@ class Thread(KitModel):
             models.Index(fields=["owner", "-updated_at", "-id"], name="ck_thread_owner_recent"),
             models.Index(fields=["guest", "-updated_at", "-id"], name="ck_thread_guest_recent"),
             models.Index(fields=["-updated_at", "-id"], name="ck_thread_recent"),
+            models.Index(fields=["subject_type", "subject_id"], name="ck_thread_subject"),
         ]
 
     def __str__(self) -> str:

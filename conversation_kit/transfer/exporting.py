@@ -9,7 +9,7 @@ from django.db.models import Model, Prefetch, QuerySet
 from conversation_kit.db.batches import batches
 from conversation_kit.history import ParsedHistory
 from conversation_kit.identity import User
-from conversation_kit.models import Approval, ArchivedTurn, Attachment, Run, Thread
+from conversation_kit.models import Approval, ArchivedTurn, Attachment, Run, Spend, Thread
 from conversation_kit.storage.backends import get_backend
 
 from . import schema
@@ -38,10 +38,15 @@ def _with_rows(threads: QuerySet[Thread]) -> QuerySet[Thread]:
         Prefetch("runs", Run.objects.select_related("owner").order_by("pk")),
         Prefetch("runs__approvals", approvals),
         Prefetch("archived_turns", ArchivedTurn.objects.defer("messages").order_by("pk")),
+        Prefetch("spends", Spend.objects.select_related("owner").order_by("pk")),
         "feedback",
         "attachments",
     ]
-    return threads.defer("conversation").select_related("owner").prefetch_related(*rows)
+    return (
+        threads.defer("conversation")
+        .select_related("owner", "subject_type")
+        .prefetch_related(*rows)
+    )
 
 
 def _record(thread: Thread) -> schema.ThreadRecord | None:
@@ -56,6 +61,8 @@ def _record(thread: Thread) -> schema.ThreadRecord | None:
         schema.ThreadRecord,
         **schema.STAMP,
         owner=username(thread.owner),
+        subject=_subject(thread),
+        spends=[_copy(s, schema.SpendRecord, owner=username(s.owner)) for s in thread.spends.all()],
         conversation=text,
         unreadable=bool(ParsedHistory.parse(text).problem),
         runs=[_run(run) for run in thread.runs.all()],
@@ -63,6 +70,12 @@ def _record(thread: Thread) -> schema.ThreadRecord | None:
         feedback=[_copy(row, schema.FeedbackRecord) for row in feedback],
         attachments=[_copy(row, schema.AttachmentRecord, data=_read(row)) for row in attachments],
     )
+
+
+def _subject(thread: Thread) -> schema.SubjectRecord | None:
+    if (kind := thread.subject_type) is None:
+        return None
+    return schema.SubjectRecord(model=f"{kind.app_label}.{kind.model}", key=thread.subject_id)
 
 
 def _run(run: Run) -> schema.RunRecord:

@@ -58,7 +58,7 @@ def _thread(line: str) -> Item:
         if ("format",) in places:
             return BadRecord("This is not a thread from export_threads")
         if ("version",) in places:
-            return BadRecord(f"This release reads only version {STAMP['version']} of the format")
+            return BadRecord(f"This release reads the format up to version {STAMP['version']}")
         return BadRecord(history.describe(error).replace("line 1 column", "column"))
     if not record.unreadable and (problem := ParsedHistory.parse(record.conversation).problem):
         return BadRecord(f"The conversation cannot be read: {problem}")

@@ -5,8 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db.models import Model
 from django.utils import timezone
 
 from conversation_kit import history
@@ -142,9 +144,14 @@ class Importer:
             raise BadRecord(f"There is no user {record.owner!r}. Create them, or use --owner")
         if owner:
             record.owner, record.guest = exporting.username(owner), ""
+        if record.subject:
+            record.subject.key = _key_for(model_named(record.subject.model), record.subject.key)
+        record.version = schema.STAMP["version"]
+        paid: list[schema.RunRecord | schema.SpendRecord] = [*record.runs, *record.spends]
+        for row in paid:
+            if row.owner is not None:  # Their primary key, and so the payer, may differ here.
+                row.owner, row.payer = record.owner, Identity(user=owner).payer if owner else ""
         for run in record.runs:
-            if run.owner is not None:  # Their primary key, and so the payer, may differ here.
-                run.owner, run.payer = record.owner, Identity(user=owner).payer if owner else ""
             for approval in run.approvals:
                 approval.decided_by = exporting.username(self.users[approval.decided_by])
         return record
@@ -158,6 +165,20 @@ def find_user(username: str | None) -> User:
         return users._default_manager.get(**{users.USERNAME_FIELD: username})
     except (ObjectDoesNotExist, ValidationError, ValueError):
         return None
+
+
+def model_named(label: str) -> type[Model]:
+    try:
+        return apps.get_model(label)
+    except (LookupError, ValueError):
+        raise BadRecord(f"It is about a {label!r}, and this site has no such model") from None
+
+
+def _key_for(model: type[Model], key: str) -> str:
+    try:
+        return str(model._meta.pk.to_python(key))
+    except ValidationError:
+        raise BadRecord(f"Its subject {key!r} is no key of {model._meta.label}") from None
 
 
 def _grouped(candidates: Iterable[Candidate]) -> Iterator[list[Candidate]]:

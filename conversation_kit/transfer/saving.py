@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import timedelta
+from typing import Any
 
 from django.core.files.base import ContentFile
+from django.db.models import QuerySet
 
 from conversation_kit.models import (
     Approval,
@@ -12,35 +14,46 @@ from conversation_kit.models import (
     Attachment,
     Feedback,
     Run,
+    Spend,
     Thread,
     attachment_path,
     attachment_storage,
 )
+from conversation_kit.models.subjects import type_of
 from conversation_kit.storage.backends import get_backend
 
 from . import schema
-from .importing import Users
+from .importing import Users, model_named
 from .schema import ThreadRecord
 
-RELATED = ["runs", "archived_turns", "feedback", "attachments"]
-NOT_COLUMNS = [*schema.STAMP, *RELATED, "owner", "conversation", "unreadable"]
+RELATED = ["runs", "spends", "archived_turns", "feedback", "attachments"]
+NOT_COLUMNS = [*schema.STAMP, *RELATED, "owner", "subject", "conversation", "unreadable"]
 #: Rows to a statement, within every database's limit on parameters.
 ROWS_AT_ONCE = 500
 
 
 def save(records: Sequence[ThreadRecord], users: Users) -> None:
-    pairs = [(Thread(**r.columns(*NOT_COLUMNS), owner=users[r.owner]), r) for r in records]
+    pairs = [(_thread(record, users), record) for record in records]
     with ExitStack() as undo:  # Files are outside the transaction.
         attachments = [_attachment(file, t, undo) for t, r in pairs for file in r.attachments]
         with get_backend().creating([(thread, record.conversation) for thread, record in pairs]):
             Attachment.objects.bulk_create(attachments, ROWS_AT_ONCE)
             _save_runs([(thread, run) for thread, r in pairs for run in r.runs], users)
+            _save_spends([_spend(row, thread) for thread, r in pairs for row in r.spends])
             ratings = (Feedback(**row.columns(), thread=t) for t, r in pairs for row in r.feedback)
             Feedback.objects.bulk_create(ratings, ROWS_AT_ONCE)
             for thread, record in pairs:
                 for turn in record.archived_turns:  # Singly, for the receiver that indexes them.
                     ArchivedTurn.objects.create(**turn.columns(), thread=thread)
         undo.pop_all()
+
+
+def _thread(record: ThreadRecord, users: Users) -> Thread:
+    thread = Thread(**record.columns(*NOT_COLUMNS), owner=users[record.owner])
+    if record.subject:
+        thread.subject_type = type_of(model_named(record.subject.model))
+        thread.subject_id = record.subject.key
+    return thread
 
 
 def _attachment(file: schema.AttachmentRecord, thread: Thread, undo: ExitStack) -> Attachment:
@@ -57,9 +70,7 @@ def _save_runs(records: Sequence[tuple[Thread, schema.RunRecord]], users: Users)
     for start in range(0, len(records), ROWS_AT_ONCE):
         some = records[start : start + ROWS_AT_ONCE]
         runs = [_run(record, thread) for thread, record in some]
-        # A deleted thread leaves its usage behind, which must not count twice. Times are indexed.
-        starts, keys = [run.started_at for run in runs], [run.key for run in runs]
-        Run.objects.filter(started_at__in=starts, key__in=keys, thread=None).delete()
+        _delete_leftovers(Run.objects.all(), runs)
         Run.objects.bulk_create(runs)
         Approval.objects.bulk_create(
             Approval(
@@ -71,6 +82,23 @@ def _save_runs(records: Sequence[tuple[Thread, schema.RunRecord]], users: Users)
             for run, (thread, record) in zip(runs, some, strict=True)
             for approval in record.approvals
         )
+
+
+def _save_spends(spends: Sequence[Spend]) -> None:
+    for start in range(0, len(spends), ROWS_AT_ONCE):
+        _delete_leftovers(Spend.objects.all(), some := spends[start : start + ROWS_AT_ONCE])
+        Spend.objects.bulk_create(some)
+
+
+def _delete_leftovers(table: QuerySet[Any], rows: Sequence[Run | Spend]) -> None:
+    """A deleted thread leaves its usage behind, which must not count twice."""
+    starts, keys = [row.started_at for row in rows], [row.key for row in rows]
+    table.filter(started_at__in=starts, key__in=keys, thread=None).delete()  # Times are indexed.
+
+
+def _spend(record: schema.SpendRecord, thread: Thread) -> Spend:
+    owner_id = None if record.owner is None else thread.owner_id
+    return Spend(**record.columns("owner"), thread_id=thread.pk, owner_id=owner_id)
 
 
 def _run(record: schema.RunRecord, thread: Thread) -> Run:

@@ -1,4 +1,7 @@
-"""Version 1 of the export format. Each line of a file is one ``ThreadRecord``."""
+"""The export format. Each line of a file is one ``ThreadRecord``.
+
+A field that version 1 lacks has a default.
+"""
 
 import uuid
 from collections.abc import Hashable, Iterable
@@ -18,6 +21,8 @@ from pydantic import (
 )
 
 from conversation_kit.models import Approval, ArchivedTurn, Feedback, Run
+from conversation_kit.models.subjects import MAX_SUBJECT_KEY_CHARS
+from conversation_kit.models.usage import MAX_ACCOUNT_CHARS
 
 
 def _for_this_site(moment: datetime) -> datetime:
@@ -75,12 +80,15 @@ class RunRecord(Row):
     client_id: Text = column(128)
     owner: Text | None
     payer: Text = column(64)
+    account: Text = Field("", max_length=MAX_ACCOUNT_CHARS)
     agent: Text = column(100)
     status: Run.Status
     stop_requested: bool
     replaces: Text = column(128)
+    model_choice: Text = Field("", max_length=200)
     model: Text = column(200)
     input_tokens: BigCount
+    cache_read_tokens: BigCount = 0
     output_tokens: BigCount
     cost: Decimal | None = Field(ge=0, max_digits=18, decimal_places=8)
     started_at: Moment
@@ -90,6 +98,29 @@ class RunRecord(Row):
     prompt: Text
     checkpoint: Text
     approvals: list[ApprovalRecord]
+
+
+class SpendRecord(Row):
+    """Usage beside the thread's runs."""
+
+    key: uuid.UUID
+    owner: Text | None
+    payer: Text = column(64)
+    account: Text = column(MAX_ACCOUNT_CHARS)
+    agent: Text = column(100)
+    model: Text = column(200)
+    input_tokens: BigCount
+    cache_read_tokens: BigCount
+    output_tokens: BigCount
+    cost: Decimal | None = Field(ge=0, max_digits=18, decimal_places=8)
+    started_at: Moment
+
+
+class SubjectRecord(Row):
+    """The object that a thread is about: its model's label, and its primary key."""
+
+    model: Text
+    key: Text = column(MAX_SUBJECT_KEY_CHARS, at_least=1)
 
 
 class ArchivedTurnRecord(Row):
@@ -127,11 +158,12 @@ class AttachmentRecord(Row):
 
 class ThreadRecord(Row):
     format: Literal["conversation_kit.thread"]
-    version: Literal[1]
+    version: Literal[1, 2]
     id: Text = column(128, at_least=1)
     owner: Text | None
     guest: Text = column(64)
     agent: Text = column(100)
+    subject: SubjectRecord | None = None
     title: Text = column(200)
     message_count: Count | None
     created_at: Moment
@@ -141,6 +173,7 @@ class ThreadRecord(Row):
     #: Whether that text was already unreadable, as against damaged since.
     unreadable: bool
     runs: list[RunRecord]
+    spends: list[SpendRecord] = []
     archived_turns: list[ArchivedTurnRecord]
     feedback: list[FeedbackRecord]
     attachments: list[AttachmentRecord]
@@ -160,4 +193,4 @@ def _once(what: str, values: Iterable[Hashable]) -> None:
         raise ValueError(f"repeats a {what}")
 
 
-STAMP: dict[str, Any] = {"format": "conversation_kit.thread", "version": 1}
+STAMP: dict[str, Any] = {"format": "conversation_kit.thread", "version": 2}

@@ -24,6 +24,7 @@ from .threads import readable_entry
 
 @route("POST")
 def upload(request: HttpRequest, identity: Identity) -> HttpResponse:
+    policy.check_may_attach(request.GET.get("agent", ""))
     # The browser's language, even on a site that is not translated.
     likely = codecs.for_language(get_language_from_request(request))
     attachment = uploads.store(_sent_file(request), identity, likely)

@@ -13,12 +13,13 @@ from django.utils.translation import gettext
 from pydantic import BaseModel, Field, StringConstraints
 from pydantic_ai.messages import ModelMessage
 
-from conversation_kit.access import policy
+from conversation_kit.access import policy, subjects
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import Refused, unreadable
 from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.identity import Identity
 from conversation_kit.models import Feedback, Thread
+from conversation_kit.models.subjects import being_about
 from conversation_kit.rendering import documents
 from conversation_kit.search.finding import Search
 from conversation_kit.search.terms import spans, terms_of
@@ -55,9 +56,11 @@ class Verdict(BaseModel):
 
 @route("GET")
 def thread_list(request: HttpRequest, identity: Identity) -> HttpResponse:
-    threads = policy.own_threads(identity).order_by("-updated_at", "-id")
+    threads = policy.open_threads(identity).order_by("-updated_at", "-id")
     if agent := request.GET.get("agent"):
         threads = threads.filter(agent=database_safe(agent))
+    if key := request.GET.get("subject"):
+        threads = threads.filter(being_about(subjects.named(identity, agent or "default", key)))
     if cursor := request.GET.get("before"):
         threads = threads.filter(_before(cursor))
     if terms := terms_of(request.GET.get("q", "")):
@@ -78,6 +81,7 @@ def thread_list(request: HttpRequest, identity: Identity) -> HttpResponse:
 def thread(request: HttpRequest, identity: Identity, thread_id: str) -> HttpResponse:
     own = _own(thread_id, identity)
     if request.method == "DELETE":
+        policy.check_may_delete(get_object_or_404(own.only("agent")).agent)
         with write_transaction():
             if not own.only("pk").delete()[0]:
                 raise Http404
@@ -144,8 +148,8 @@ def feedback(
 
 
 def readable_entry(thread_id: str, message_id: str, identity: Identity) -> transcript.Entry:
-    """Find an entry for the thread's owner, or for staff who may read every thread."""
-    staff = policy.reads_as_staff(identity)
+    """Find an entry for the thread's owner, or for staff who may read it."""
+    staff = policy.reads_as_staff_in(identity, thread_id)
     threads = policy.readable_threads(identity).filter(pk=thread_id)
     if entry := transcript.find(_messages_of(threads), message_id, staff=staff):
         return entry
@@ -153,6 +157,9 @@ def readable_entry(thread_id: str, message_id: str, identity: Identity) -> trans
 
 
 def _own(thread_id: str, identity: Identity) -> QuerySet[Thread]:
+    """Return the thread as a plain query, which can be locked without its subject's tables."""
+    if not policy.open_threads(identity).filter(pk=thread_id).exists():
+        raise Http404
     return policy.own_threads(identity).filter(pk=thread_id)
 
 

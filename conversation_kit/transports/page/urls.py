@@ -4,7 +4,7 @@ from django.urls import path, register_converter
 
 from conversation_kit.models import THREAD_ID_PATTERN
 
-from . import files, threads, views
+from . import files, options, threads, views
 
 
 class ThreadId:
@@ -38,6 +38,7 @@ MESSAGE = f"{THREAD}messages/<conversation_kit_message:message_id>/"
 urlpatterns = [
     path("", views.chat, name="chat"),
     path("session/", views.session, name="session"),
+    path("options/", options.options, name="options"),
     path("threads/", threads.thread_list, name="threads"),
     path(THREAD, threads.thread, name="thread"),
     path(f"{THREAD}download.<slug:extension>", threads.download, name="download"),

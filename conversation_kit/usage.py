@@ -1,0 +1,84 @@
+"""Reading the usage page's figures from Python, and adding to them."""
+
+import uuid
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any, Literal
+
+from asgiref.sync import sync_to_async
+from django.db.models import F
+from pydantic_ai.usage import RequestUsage
+
+from .assistants import BillingAccount
+from .billing import recording
+from .billing.ledger import GROUPS, Ledger, Total
+from .db.dates import midnight
+from .exceptions import ThreadNotFound
+from .identity import Identity, User
+from .models import Run, Spend
+
+__all__ = ["Total", "arecord", "record", "total", "totals"]
+
+
+def total(**filters: Any) -> Total:
+    """Add up usage. The filters are ``since``, ``until``, and what ``totals`` can group by."""
+    return _ledger(**filters).total()
+
+
+def totals(by: Literal["account", "user", "agent", "model"], **filters: Any) -> dict[Any, Total]:
+    """Add up usage for each account, user's primary key, agent or model, the largest first."""
+    if by not in GROUPS:
+        raise ValueError(f"by is one of {list(GROUPS)}, not {by!r}.")
+    return _ledger(**filters).by(F(GROUPS[by]))
+
+
+def record(
+    *,
+    model: str,
+    input_tokens: int = 0,
+    output_tokens: int = 0,
+    cost: Decimal | None = None,
+    thread_id: str | uuid.UUID | None = None,
+    user: User = None,
+    account: str | None = None,
+) -> None:
+    """Count something else, such as a search or an embedding, toward usage and budgets.
+
+    With ``thread_id`` it counts for the user, account and agent of that thread's latest run.
+    """
+    if not all(type(count) is int and count >= 0 for count in (input_tokens, output_tokens)):
+        raise ValueError("Tokens are whole numbers, and not negative.")
+    price = None if cost is None else Decimal(str(cost))
+    if price is not None and not (price.is_finite() and 0 <= price < 10**10):
+        raise ValueError("cost is an amount of US dollars, and not negative.")
+    used = RequestUsage(input_tokens=input_tokens, output_tokens=output_tokens, cost=price)
+    columns = recording.columns(model, used)
+    if thread_id is None:
+        spend = Spend(**columns)
+    elif run := Run.objects.filter(thread=str(thread_id)).defer("prompt", "checkpoint").last():
+        spend = recording.beside(run, **columns)
+    else:
+        raise ThreadNotFound(str(thread_id))
+    if user is not None:
+        spend.owner_id, spend.payer = user.pk, Identity(user=user).payer
+    if account is not None:
+        spend.account = BillingAccount(account).key
+    recording.save(spend)
+
+
+async def arecord(**arguments: Any) -> None:
+    """The async form of ``record``."""
+    await sync_to_async(record)(**arguments)
+
+
+def _ledger(*, since: date | None = None, until: date | None = None, **exact: Any) -> Ledger:
+    if unknown := exact.keys() - GROUPS.keys():
+        raise TypeError(f"Usage cannot be filtered by {', '.join(sorted(unknown))}.")
+    ledger = Ledger().filter(**{GROUPS[name]: value for name, value in exact.items()})
+    if since is not None:
+        start = since if isinstance(since, datetime) else midnight(since)
+        ledger = ledger.filter(started_at__gte=start)
+    if until is not None:
+        end = until if isinstance(until, datetime) else midnight(until + timedelta(days=1))
+        ledger = ledger.filter(started_at__lt=end)
+    return ledger

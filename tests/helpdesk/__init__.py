@@ -1,0 +1,1 @@
+"""The app that docs/helpdesk.md builds."""

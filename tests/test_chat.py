@@ -26,7 +26,7 @@ from conversation_kit.exceptions import Refused, RunFailed, ThreadNotFound
 from conversation_kit.models import Approval, Run, Thread
 from tests.accounts.models import Account, ToolRun
 from tests.support import agents
-from tests.support.agents import call, fail, say, script, think, wait
+from tests.support.agents import call, fail, hold, say, script, think, wait
 from tests.support.callers import settled_sync_calls  # noqa: F401
 from tests.support.servers import ROOT
 from tests.support.sockets import text_of
@@ -206,12 +206,14 @@ def test_stream_yields_typed_events(user):
     assert [e.delta for e in events if type(e) is core.TextMessageContentEvent] == ["Hi"]
 
 
-async def test_leaving_a_stream_does_not_stop_the_run(user, hub):
-    prompt = script(wait(0.1), say("All of it"))
+async def test_leaving_a_stream_does_not_stop_the_run(user, hub, gate):
+    prompt = script(hold(gate), say("All of it"))
     await asyncio.to_thread(lambda: next(chat.stream("a", prompt, user=user)))
     events = chat.astream("b", prompt, user=user)
     await anext(events)
     await events.aclose()
+    await hub.heartbeat.beat()  # It would find a stop that was written to the database.
+    gate.touch()
 
     await eventually(lambda: Run.objects.filter(status="finished").count() == 2)
     for thread_id in "ab":

@@ -1,18 +1,20 @@
 """Who gets in, and who hears what."""
 
+from contextlib import suppress
+
 import pytest
 from asgiref.sync import sync_to_async
 from channels.auth import AuthMiddlewareStack
 from channels.routing import URLRouter
 from django.contrib.sessions.models import Session
 from django.urls import path
+from websockets import ConnectionClosed
 
 from conversation_kit.assistants import Assistant
 from conversation_kit.consumers import ChatConsumer
 from conversation_kit.models import Run, Thread
 from conversation_kit.routing import websocket_urlpatterns
 from conversation_kit.stores import get_store
-from conversation_kit.transports.socket import frame_rate
 from tests.accounts.models import Account
 from tests.support import agents
 from tests.support.agents import call, script
@@ -255,11 +257,12 @@ async def test_nothing_is_left_behind_by_a_closed_socket(connect, hub):
     assert await sync_to_async(Thread.objects.count)() == 1
 
 
-async def test_a_backlog_of_frames_closes_the_socket_unread(connect):
-    socket = await connect()
+async def test_a_backlog_of_frames_closes_the_socket_unread(serve, connect):
+    # On Daphne, whose own queue has no bound, and at a rate that would let them all through.
+    socket = await connect(server=serve(CONVERSATION_KIT_MAX_FRAMES_PER_SECOND=100_000))
 
-    for _ in range(frame_rate.MAX_BACKLOG + 2):
-        socket.communicator.input_queue.put_nowait({"type": "websocket.receive", "text": "{}"})
+    with suppress(ConnectionClosed):
+        for _ in range(3000):
+            await socket.send({"type": "ping"})
 
-    with pytest.raises(Closed, match="4429"):
-        await socket.receive()
+    assert await socket.close_code(timeout=30) == 4429

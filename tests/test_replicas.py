@@ -1,7 +1,6 @@
 """All that an owner does works without a replica, however far behind it is."""
 
-import asyncio
-import time
+import threading
 
 import pytest
 from django.conf import settings as django_settings
@@ -13,6 +12,7 @@ from tests.accounts.models import ToolRun
 from tests.support import agents
 from tests.support.agents import call, script
 from tests.support.callers import settled_sync_calls  # noqa: F401
+from tests.support.sockets import types_of
 from tests.support.staffing import eventful_thread, signed_in
 from tests.support.stored import eventually
 
@@ -28,15 +28,21 @@ async def test_two_tabs_approve_once(no_replica, connect, hub, monkeypatch):
     frames = await tabs[0].ask(script(call("refund", label="a")), runId="first")
     await tabs[1].until()
     [interrupt] = frames[-1]["outcome"]["interrupts"]
-    monkeypatch.setattr(agents.Scripted, "can_approve", lambda *args: time.sleep(0.3) or True)
+    asked, both = [], threading.Barrier(2, timeout=30)
 
-    first = asyncio.create_task(tabs[0].answer(interrupt, approved=True))
-    await asyncio.sleep(0.2)
-    await tabs[1].answer(interrupt, approved=True)
-    await first
-    await tabs[1].until("refused")
+    def can_approve(*args):  # Each tab has seen the approval open before either goes on.
+        asked.append(args)
+        return len(asked) > 2 or both.wait() >= 0
+
+    monkeypatch.setattr(agents.Scripted, "can_approve", can_approve)
+    entry = {"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": True}}
+    for tab in tabs:
+        await tab.send({"resume": [entry]})
+        await tab.send({"type": "ping"})
+    frames = [frame for tab in tabs for frame in await tab.until("pong")]
     await eventually(lambda: not hub.runners)
 
+    assert types_of(frames).count("refused") == 1
     assert await ToolRun.objects.acount() == 1
     assert (await (await connect()).ask("Again", runId="first"))[-1]["code"] == "duplicate"
 

@@ -17,7 +17,7 @@ from conversation_kit.assistants import Assistant
 from conversation_kit.models import Run, Thread
 from conversation_kit.stores import get_store
 from tests.support import agents
-from tests.support.agents import call, fail, say, script, think, wait
+from tests.support.agents import call, fail, hold, say, script, think, wait
 from tests.support.sockets import text_of, types_of
 from tests.support.stored import eventually, parts_of, stored_messages, words_of
 
@@ -116,11 +116,15 @@ async def test_what_was_seen_before_a_stop_is_what_is_stored(connect):
     assert await socket.quiet()
 
 
-async def test_a_stop_for_another_run_does_nothing(connect):
+async def test_a_stop_for_another_run_does_nothing(connect, gate):
     socket = await connect()
-    await socket.send({"prompt": script(wait(0.3), say("whole")), "runId": "new"})
+    await socket.send({"prompt": script(hold(gate), say("whole")), "runId": "new"})
+    await socket.until("RUN_STARTED")
     await socket.send({"type": "stop", "runId": "old"})
 
+    assert await socket.quiet()  # So the stop has been dealt with.
+    assert not (await Run.objects.aget()).stop_requested
+    gate.touch()
     assert (await socket.until())[-1]["outcome"] == {"type": "success"}
 
 
@@ -180,11 +184,13 @@ async def test_a_run_that_takes_too_long_is_ended(connect, settings):
     assert words_of(await stored_messages())[1:] == ["Slowly"]
 
 
-async def test_a_disconnect_is_not_a_stop(connect):
+async def test_a_disconnect_is_not_a_stop(connect, hub, gate):
     socket = await connect()
-    await socket.send({"prompt": script(say("a"), wait(0.3), say("b"))})
+    await socket.send({"prompt": script(say("a"), hold(gate), say("b"))})
     await socket.until("RUN_STARTED")
     await socket.close()
+    await hub.heartbeat.beat()  # It would find a stop that was written to the database.
+    gate.touch()
 
     await eventually(Run.objects.filter(status="finished").exists)
     assert words_of(await stored_messages())[1:] == ["ab"]

@@ -19,6 +19,8 @@ from django.utils import translation
 from django.utils.translation import gettext
 
 from . import runs
+from .concurrency.sharing import work_for
+from .concurrency.tasks import give_a_moment
 from .concurrency.workers import in_database_thread, in_site_thread
 from .conf import conf
 from .exceptions import Refused, ThreadNotFound, unavailable
@@ -70,6 +72,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         self._inbox, self._budget = Inbox(), FrameBudget()
         self._closed = False
         self._writer: asyncio.Task[None] | None = None
+        self._recheck: asyncio.Task[None] | None = None
         self._joined = asyncio.Event()
         self._verified_at = 0.0
         self._own_run = ""
@@ -83,9 +86,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 raise
             await self._see_runs_out()
         finally:
-            reader.cancel()
-            if self._writer:
-                self._writer.cancel()
+            for task in filter(None, [reader, self._writer, self._recheck]):
+                task.cancel()
 
     async def dispatch(self, message: Any) -> None:
         # Channels would first visit the one thread that all of the process's ORM calls share.
@@ -112,6 +114,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         # A browser that offers subprotocols, to carry a token, needs one of them chosen.
         subprotocol = SUBPROTOCOL if SUBPROTOCOL in self.scope.get("subprotocols", ()) else None
         await self.accept(subprotocol)  # First, or the browser would not learn the close code.
+        work_for(request.META.get("REMOTE_ADDR", ""), self.thread_id)
         try:
             identity = await self._identify()
         except DatabaseError as error:
@@ -122,6 +125,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
             await self._close_with(NOT_SIGNED_IN)
         else:
             self.identity = identity
+            work_for(identity.payer, self.thread_id)
             self._writer = asyncio.create_task(self._write())
             self._writer.add_done_callback(lambda _: self._joined.set())
             await self._joined.wait()
@@ -151,8 +155,9 @@ class ChatConsumer(AsyncWebsocketConsumer):
             await self._send_frame(own_frames.refused(unavailable(), run_id))
 
     async def _act(self, data: dict[str, Any]) -> None:
-        # Stop and ping have to work while the database is away; a new run does not.
-        if not await self._still_signed_in(strict="type" not in data):
+        # Stop and ping have to work while the database is away or a hook is slow. A run can wait.
+        await (self._check_in_passing() if "type" in data else self._check_sign_in(strict=True))
+        if self._closed:
             return
         blank = RunRequest(thread_id=self.thread_id, identity=self.identity, agent=self.agent)
         match decoder.decode(data, blank):
@@ -171,7 +176,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
             with runs.get_hub().watch(self.thread_id, self.identity) as watcher:
                 async with expiry:
                     async for update in watcher.updates():
-                        if self._needs_recheck(update) and not await self._still_signed_in():
+                        await self._check_before(update)
+                        if self._closed:
                             return
                         for frame in await self._frames_for(update):
                             await self._send_frame(frame)
@@ -196,33 +202,45 @@ class ChatConsumer(AsyncWebsocketConsumer):
         frames = encoder.frames(update)
         return await self._html.for_events(frames) if self._html else frames
 
-    def _needs_recheck(self, update: runs.Update) -> bool:
-        if time.monotonic() - self._verified_at > RECHECK_SECONDS:
-            return True
+    async def _check_before(self, update: runs.Update) -> None:
+        is_due = time.monotonic() - self._verified_at > RECHECK_SECONDS
         match update:  # What someone else has sent may come from a later sign-in.
-            case [RunStarted(run_id=run_id), *_]:
-                return run_id != self._own_run
-            case runs.QueueChanged(waiting=[*_, newest]):
-                return newest.run_id != self._own_run
-        return False
+            case [RunStarted(run_id=run_id), *_] if run_id != self._own_run:
+                await self._check_sign_in()
+            case runs.QueueChanged(waiting=[*_, newest]) if newest.run_id != self._own_run:
+                await self._check_sign_in()
+            case list() if is_due:
+                await self._check_in_passing()
+            case _ if is_due or (self._recheck and not self._recheck.done()):
+                await self._check_sign_in()
 
     async def _identify(self) -> Identity | None:
         self._verified_at = time.monotonic()
         run = in_site_thread if conf.AUTHENTICATE else in_database_thread
         return await run(handshake.identify_socket, self.scope)
 
-    async def _still_signed_in(self, *, strict: bool = False) -> bool:
+    async def _check_sign_in(self, *, strict: bool = False) -> None:
+        """Close the socket if its user is no longer signed in."""
         try:
             identity = await self._identify()
         except DatabaseError:
             if strict:
                 raise
-            return True
+            return
+        except Exception:
+            logger.exception("Could not check the sign-in on thread %.128r", self.thread_id)
+            await self._close_with(UNAVAILABLE)
+            return
         if identity is None or identity.owner_key != self.identity.owner_key:
             await self._close_with(NOT_SIGNED_IN)
-            return False
-        self.identity = identity
-        return True
+        else:
+            self.identity = identity
+
+    async def _check_in_passing(self) -> None:
+        """A check that is slow holds nothing up, and still closes the socket once it knows."""
+        if self._recheck is None or self._recheck.done():
+            self._recheck = asyncio.create_task(self._check_sign_in())
+            await give_a_moment(self._recheck)
 
     async def _see_runs_out(self) -> None:
         """Daphne cancels every socket as shutdown begins, but the runs have a grace period."""

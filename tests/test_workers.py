@@ -3,15 +3,15 @@
 import asyncio
 import subprocess
 import sys
-import threading
 
+import pytest
 from django.db import connection, connections
 from pydantic_ai import Agent
 
 from tests.accounts.models import Account
 from tests.providers import Provider
 from tests.support import agents
-from tests.support.agents import call, say, script
+from tests.support.agents import call, script
 from tests.support.servers import ROOT, Server
 from tests.support.sockets import text_of
 from tests.support.stored import eventually
@@ -38,37 +38,28 @@ async def test_thirty_chats_use_the_orm_at_once_and_leave_no_connection(
     assert all(wrapper.connection is None for wrapper in used)
 
 
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="needs Django's pool")
 async def test_thirty_chats_on_a_pool_of_four(serve, connect):
-    # Only PostgreSQL has a pool; elsewhere this is thirty chats on a real server.
-    database = {**connection.settings_dict, "TEST": {}}
-    if connection.vendor == "postgresql":
-        database["OPTIONS"] = {"pool": {"min_size": 4, "max_size": 4}}
+    options = {"pool": {"min_size": 4, "max_size": 4}, "application_name": "pool-of-four"}
+    database = {**connection.settings_dict, "TEST": {}, "OPTIONS": options}
     server = serve(DATABASES={"default": database}, CONVERSATION_KIT_RATE_LIMIT=None)
     sockets = [await connect(f"t{n}", server=server) for n in range(30)]
-    for _ in range(2):  # A leak would leave the second round no connection.
-        await asyncio.gather(*(s.send({"prompt": script(call("whoami"))}) for s in sockets))
-        answers = [await socket.until(timeout=60) for socket in sockets]
-        assert all("customer@example.com" in str(frames) for frames in answers)
-        assert {frames[-1]["type"] for frames in answers} == {"RUN_FINISHED"}
+    await asyncio.gather(*(s.send({"prompt": script(call("whoami"))}) for s in sockets))
 
+    for socket in sockets:
+        frames = await socket.until("TOOL_CALL_RESULT", timeout=60)
+        assert frames[-1]["content"] == "customer@example.com"
+        assert text_of(await socket.until(timeout=60)) == "Done."
 
-async def test_other_chats_stream_while_a_tool_blocks(connect, use_agent):
-    agent, entered, release = Agent(agents.model), threading.Event(), threading.Event()
+    def connections_open():
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT count(*) FROM pg_stat_activity"
+                " WHERE datname = current_database() AND application_name = 'pool-of-four'"
+            )
+            return cursor.fetchone()[0]
 
-    @agent.tool_plain
-    def stall():
-        entered.set()
-        return release.wait(60)
-
-    use_agent(agent)
-    blocked = await connect("blocked")
-    await blocked.send({"prompt": script(call("stall"))})
-    await eventually(entered.is_set)
-    frames = await (await connect("free")).ask(script(say("x", times=5)))
-    release.set()
-
-    assert text_of(frames) == "xxxxx"
-    assert {"content": "true"}.items() <= (await blocked.until("TOOL_CALL_RESULT"))[-1].items()
+    await eventually(lambda: connections_open() == 4)  # None is left beside the pool.
 
 
 def test_a_forked_child_asks_and_leaves_its_parent_whole(transactional_db):

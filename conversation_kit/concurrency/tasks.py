@@ -7,10 +7,19 @@ from contextvars import Context
 from typing import Any, TypeVar
 
 from .locale import RequestLocale
+from .sharing import current_holder
 
 logger = logging.getLogger("conversation_kit")
 
 T = TypeVar("T")
+
+#: The longest that Stop or a stream waits for the site's code. Nobody notices a pause this short.
+MOMENT_SECONDS = 0.1
+
+
+async def give_a_moment(task: asyncio.Future[Any]) -> None:
+    """Wait for a task if it is quick, and otherwise leave it running."""
+    await asyncio.wait([task], timeout=MOMENT_SECONDS)
 
 
 class Background:
@@ -25,6 +34,7 @@ class Background:
         context = Context()
         if localized:
             context.run(RequestLocale.current().activate)
+            context.run(current_holder.set, current_holder.get())
         task = self.loop.create_task(work, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -1,12 +1,13 @@
 """Threads for blocking work.
 
-Django runs every async ORM call of a process on one thread, so one slow query would stall
-every chat. The kit has its own threads, and keeps them apart from the host's tools and hooks.
+Django runs every async ORM call of a process on one thread, so one slow query would stall every
+chat. The kit has threads of four kinds, and none waits for another: for its own queries, for its
+leases, for the site's hooks, and for the site's tools.
 """
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from typing import ParamSpec, TypeVar
@@ -17,8 +18,10 @@ from django.db import close_old_connections
 from conversation_kit.conf import conf
 from conversation_kit.db.transactions import kit_connection
 
+from . import pools
 from .forking import prepare_for_forks, reset_in_child
 from .locale import RequestLocale
+from .sharing import Shares, current_holder
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,16 +30,23 @@ DATABASE_THREADS = 8
 
 #: Set while sync code waits inside a transaction, whose rows and locks only its connection has.
 on_callers_connection = ContextVar("on_callers_connection", default=False)
+#: Set while an agent executes a tool.
+in_a_tool = ContextVar("in_a_tool", default=False)
 
 
 class DjangoExecutor(ThreadPoolExecutor):
-    """Treats each job as Django treats a request, so connections return to their pool."""
+    """Shares its threads out, and treats each job as Django treats a request."""
+
+    def __init__(self, threads: int, name: str, connection: type | None = None) -> None:
+        initializer = connection and partial(pools.use_on_this_thread, connection)
+        super().__init__(threads, f"conversation-kit-{name}", initializer)
+        self._shares = Shares(threads)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         prepare_for_forks()
-        locale = RequestLocale.current()
+        locale, holder, future = RequestLocale.current(), current_holder.get(), Future[T]()
 
-        def job() -> T:
+        def as_a_request() -> T:
             # Jobs arrive as ``context.run``, but Django's state in it is tied to another thread.
             if isinstance(context := getattr(fn, "__self__", None), Context):
                 context.run(locale.activate)
@@ -46,31 +56,56 @@ class DjangoExecutor(ThreadPoolExecutor):
             finally:
                 close_old_connections()
 
-        return super().submit(job)
+        def job() -> None:
+            try:
+                if future.set_running_or_notify_cancel():
+                    future.set_result(as_a_request())
+            except BaseException as error:
+                future.set_exception(error)
+            finally:
+                self._shares.release(holder)
+
+        self._shares.request(holder, partial(super().submit, job))
+        return future
+
+
+class AgentExecutor(Executor):
+    """Where an agent's sync functions run. Its instructions and validators count as hooks."""
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        threads = _tool_threads() if in_a_tool.get() else _hook_threads()
+        return threads.submit(fn, *args, **kwargs)
 
 
 @cache
-def site_threads() -> DjangoExecutor:
-    return DjangoExecutor(conf.TOOL_THREADS, "conversation-kit-host")
+def _tool_threads() -> DjangoExecutor:
+    return DjangoExecutor(conf.TOOL_THREADS, "tool", pools.ToolConnection)
+
+
+@cache
+def _hook_threads() -> DjangoExecutor:
+    return DjangoExecutor(conf.TOOL_THREADS, "hook")
 
 
 @cache
 def _database_threads() -> DjangoExecutor:
     # SQLite has one writer, and an in-memory test database fails a second thread at once.
-    alone = kit_connection().vendor == "sqlite"
-    return DjangoExecutor(1 if alone else DATABASE_THREADS, "conversation-kit-db")
+    threads = 1 if kit_connection().vendor == "sqlite" else DATABASE_THREADS
+    # More threads than the pool has connections would keep connecting beside it.
+    threads = min(threads, getattr(getattr(kit_connection(), "pool", None), "max_size", threads))
+    return DjangoExecutor(threads, "db", pools.KitConnection)
 
 
 @cache
 def _heartbeat_thread() -> DjangoExecutor:
     if kit_connection().vendor == "sqlite":
         return _database_threads()
-    return DjangoExecutor(1, "conversation-kit-heartbeat")
+    return DjangoExecutor(1, "heartbeat", pools.KitConnection)
 
 
 @reset_in_child
 def _forget_threads() -> None:
-    for executor in (site_threads, _database_threads, _heartbeat_thread):
+    for executor in (_tool_threads, _hook_threads, _database_threads, _heartbeat_thread):
         executor.cache_clear()
 
 
@@ -91,5 +126,5 @@ async def in_heartbeat_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.
 
 
 async def in_site_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run the host project's code, which may block for any time."""
-    return await _run_on(site_threads(), partial(fn, *args, **kwargs))
+    """Run the site's code, which may block for any time."""
+    return await _run_on(_hook_threads(), partial(fn, *args, **kwargs))

@@ -11,6 +11,7 @@ from django.utils.translation import gettext
 from conversation_kit import signals
 from conversation_kit.access import policy
 from conversation_kit.assistants import get_assistant
+from conversation_kit.concurrency.sharing import working_for
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, ThreadNotFound, busy, unavailable
@@ -39,8 +40,9 @@ async def start(request: RunRequest) -> Runner | Queued:
     Raises ``Refused`` or ``ThreadNotFound``.
     """
     try:
-        request = await _admit(request, await read(request))
-        started: Runner | Queued = await chain(tuple(conf.MIDDLEWARE), commit)(request)
+        with working_for(request.identity.payer, request.thread_id):
+            request = await _admit(request, await read(request))
+            started: Runner | Queued = await chain(tuple(conf.MIDDLEWARE), commit)(request)
     except ThreadNotFound:
         raise
     except Refused as refusal:

@@ -3,13 +3,16 @@
 import asyncio
 import logging
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from channels.db import aclose_old_connections
+from django.dispatch import Signal
 from pydantic_ai.exceptions import RunCancelled
 
 from conversation_kit import signals
 from conversation_kit.access import policy
+from conversation_kit.concurrency.sharing import working_for
+from conversation_kit.concurrency.tasks import give_a_moment
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.middleware import limits
@@ -24,7 +27,7 @@ from .ending import Ending
 from .events import SiteEvent
 from .hub import Hub
 from .leases import Lease
-from .settle import announce, settle
+from .settle import announce_run, settle
 
 logger = logging.getLogger("conversation_kit")
 
@@ -57,7 +60,8 @@ class Runner:
         self.hub.runners.add(self)
         self.hub.heartbeat.hold(self.lease)
         self.hub.broadcaster.introduce(self.log, self.request)
-        self.task = self.hub.spawn(self._execute(), localized=True)
+        with working_for(self.run.payer, self.log.thread_id):
+            self.task = self.hub.spawn(self._execute(), localized=True)
         return self
 
     def halt(self, status: Run.Status, cause: str = "") -> bool:
@@ -70,7 +74,7 @@ class Runner:
 
     async def _execute(self) -> None:
         try:
-            await announce(signals.run_started, run=self.run, thread_id=self.run.thread_id)
+            await self._announce(signals.run_started, self.run)
             ending = await self._answer()
             progress, usage = self.call.progress(), self.call.measured_usage()
             await self._store(replace(ending, progress=progress, usage=usage))
@@ -88,6 +92,8 @@ class Runner:
             return Ending(status=Run.Status.PAUSED)
         if self.run.stop_requested:  # Between two attempts.
             return Ending(status=Run.Status.STOPPED)
+        if self._halted.done():
+            return self._halted.result()
         answering = asyncio.create_task(self._call_agent())
         timer = self.hub.loop.call_later(
             conf.MAX_RUN_SECONDS, self.halt, Run.Status.FAILED, "timeout"
@@ -140,6 +146,14 @@ class Runner:
                 return refusal
         return None
 
+    async def _announce(self, signal: Signal, run: Run) -> None:
+        """Send a signal, and wait for its receivers unless the run is halted."""
+        if signal.has_listeners(Run):
+            sending = self.hub.spawn(announce_run(signal, run), localized=True)
+            waits: list[asyncio.Future[Any]] = [sending, self._halted]
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            await (sending if self._halted.cancelled() else give_a_moment(sending))
+
     async def _write_ahead(self) -> None:
         await self.hub.heartbeat.save(self.lease)
         if self._halted.done():  # That write may have found the run stopped, or taken over.
@@ -154,7 +168,7 @@ class Runner:
         deadline, pause = self.hub.loop.time() + SETTLE_SECONDS, 0.1
         while True:
             try:
-                stored = await settle(self.run, ending)
+                stored = await settle(self.run, ending, self._announce)
                 break
             except Exception:
                 if self.hub.loop.time() > deadline:

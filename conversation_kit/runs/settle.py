@@ -1,6 +1,6 @@
 """The one way out for every ending: store the run's messages, and close its row."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from django.db.models.functions import Now
@@ -20,18 +20,24 @@ from .ending import Change, Ending, change_for, stamped
 from .leases import held_by
 
 
-async def settle(run: Run, ending: Ending) -> Sequence[ModelMessage] | None:
+async def announce(signal: Signal, **arguments: object) -> None:
+    if signal.has_listeners(Run):
+        await in_site_thread(signal.send_robust, Run, **arguments)
+
+
+async def announce_run(signal: Signal, run: Run) -> None:
+    await announce(signal, run=run, thread_id=run.thread_id)
+
+
+async def settle(
+    run: Run, ending: Ending, send: Callable[[Signal, Run], Awaitable[None]] = announce_run
+) -> Sequence[ModelMessage] | None:
     """Store a run and return its messages, or ``None`` if it is no longer ours to store."""
     settlement = Settlement(run, ending)
     committed = await get_backend().update(str(run.thread_id), settlement)
     if committed or await in_database_thread(_closed_while_ours, run, ending):
-        await announce(signals.run_finished, run=run, thread_id=run.thread_id)
+        await send(signals.run_finished, run)
     return settlement.change.added if committed else None
-
-
-async def announce(signal: Signal, **arguments: object) -> None:
-    if signal.has_listeners(Run):
-        await in_site_thread(signal.send_robust, Run, **arguments)
 
 
 class Settlement:

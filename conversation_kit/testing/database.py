@@ -90,7 +90,7 @@ def shared_connections() -> Iterator[None]:
             # The test's transaction is no obstacle now. One that its code opens still would be.
             (arguments, "in_transaction", lambda: len(own.atomic_blocks) > depth),
         ]
-        worker = DjangoExecutor(THREADS, "conversation-kit-test")
+        worker = DjangoExecutor(THREADS, "test")
         for patch in patches:
             stack.enter_context(mock.patch.object(*patch))
         stack.callback(worker.shutdown)

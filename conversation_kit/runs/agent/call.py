@@ -23,7 +23,7 @@ from pydantic_core import to_json, to_jsonable_python
 
 from conversation_kit import history
 from conversation_kit.assistants import Assistant, call_hook, get_assistant
-from conversation_kit.concurrency.workers import site_threads
+from conversation_kit.concurrency.workers import AgentExecutor
 from conversation_kit.files.sending import SendAttachments
 from conversation_kit.runs import approvals, arguments, failures
 from conversation_kit.runs.checkpoints import Progress
@@ -72,7 +72,7 @@ class AgentCall:
         agent, (given, resumed_step) = assistant.agent, self._given(assistant)
         shortening = Shortening([*given, *resumed_step])
         options = await self._options(assistant, given, Sendable(resumed_step), shortening)
-        with capture_run_conversation() as captured, agent.using_thread_executor(site_threads()):
+        with capture_run_conversation() as captured, agent.using_thread_executor(AgentExecutor()):
             self._conversation = lambda: captured.conversation
             try:
                 await self._take(await _run_pausable(agent, options))

@@ -13,7 +13,7 @@ from pydantic_ai.output import OutputContext
 from pydantic_ai.result import FinalResult
 from pydantic_graph import End
 
-from conversation_kit.concurrency.workers import in_site_thread
+from conversation_kit.concurrency.workers import in_a_tool, in_site_thread
 from conversation_kit.runs.checkpoints import OUTPUT, Effect
 from conversation_kit.text import json_values
 
@@ -49,6 +49,15 @@ class RunHooks(AbstractCapability[Any]):
     ) -> Any:
         await self._begin(call.tool_call_id, _effect_of(tool_def, ctx.tool_call_approved))
         return args
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, args: Any, handler: Callable[[Any], Awaitable[Any]], **_: Any
+    ) -> Any:
+        token = in_a_tool.set(True)
+        try:
+            return await handler(args)
+        finally:
+            in_a_tool.reset(token)
 
     async def after_tool_execute(self, ctx: RunContext[Any], *, result: Any, **_: Any) -> Any:
         if isinstance(result, ToolReturn):

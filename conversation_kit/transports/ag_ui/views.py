@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 from channels.db import aclose_old_connections
@@ -22,6 +23,7 @@ from django.views.decorators.http import require_POST
 
 from conversation_kit import runs
 from conversation_kit.concurrency import blocking
+from conversation_kit.concurrency.sharing import work_for
 from conversation_kit.concurrency.workers import in_site_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, ThreadNotFound, http_status, unavailable
@@ -62,6 +64,7 @@ async def _respond(request: HttpRequest) -> HttpResponseBase:
     try:
         data = _read(request)
         run_id = decoder.run_id_of(data)
+        work_for(request.META.get("REMOTE_ADDR", ""), str(data.get("threadId")))
         if (identity := await in_site_thread(_identify, request)) is None:
             raise _signed_out()
         return await _act(request, identity, data)
@@ -96,6 +99,7 @@ async def _act(request: HttpRequest, identity: Identity, data: dict[str, Any]) -
     thread_id = data.get("threadId")
     if not (isinstance(thread_id, str) and re.fullmatch(THREAD_ID_PATTERN, thread_id)):
         raise Refused("invalid", "threadId must be 1 to 128 ASCII letters, digits, - and _.")
+    work_for(identity.payer, thread_id)
     agent = request.GET.get("agent") or "default"
     match decoder.decode(data, RunRequest(thread_id=thread_id, identity=identity, agent=agent)):
         case RunRequest() as asked if data.get("messages") == [] and not asked.decisions:
@@ -128,42 +132,41 @@ async def _chunks(
     first: list[Frame],
     batches: AsyncIterator[list[Frame]],
 ) -> AsyncGenerator[str, None]:
-    due = _next_check(identity)
+    signed_in = asyncio.ensure_future(_while_signed_in(request, identity))
     coming = asyncio.ensure_future(anext(batches, None))
     try:
         yield _encode(first)
         while True:
-            await asyncio.wait([coming], timeout=due - time.time())
-            if time.time() >= due:
-                identity = await _still_signed_in(request, identity)
-                due = _next_check(identity)
+            both: list[asyncio.Future[Any]] = [signed_in, coming]
+            await asyncio.wait(both, timeout=RECHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if signed_in.done():
+                signed_in.result()
+                raise _signed_out()
+            if not coming.done():
                 yield ": keep-alive\n\n"
-            elif coming.done():
-                if (events := coming.result()) is None:
-                    return
+            elif (events := coming.result()) is None:
+                return
+            else:
                 coming = asyncio.ensure_future(anext(batches, None))
                 yield _encode(events)
     except Refused as refusal:
         yield _encode([{"type": "RUN_ERROR", "code": refusal.code, "message": refusal.message}])
     finally:
+        signed_in.cancel()
         coming.cancel()
 
 
-def _next_check(identity: Identity) -> float:
-    due = time.time() + RECHECK_SECONDS
-    return min(due, identity.expires_at.timestamp()) if identity.expires_at else due
-
-
-async def _still_signed_in(request: HttpRequest, identity: Identity) -> Identity:
-    if identity.expires_at and identity.expires_at.timestamp() <= time.time():
-        raise _signed_out()
-    try:
-        now = await in_site_thread(handshake.identify_afresh, request, request.session.session_key)
-    except DatabaseError:
-        return identity
-    if now is None or now.owner_key != identity.owner_key:
-        raise _signed_out()
-    return now
+async def _while_signed_in(request: HttpRequest, identity: Identity) -> None:
+    """Return once the sign-in has ended. It runs beside the stream, which never waits for it."""
+    now: Identity | None = identity
+    with suppress(TimeoutError):
+        while now and now.owner_key == identity.owner_key:
+            left = now.expires_at.timestamp() - time.time() if now.expires_at else None
+            async with asyncio.timeout(left):
+                await asyncio.sleep(RECHECK_SECONDS)
+                with suppress(DatabaseError):
+                    key = request.session.session_key
+                    now = await in_site_thread(handshake.identify_afresh, request, key)
 
 
 def _signed_out() -> Refused:

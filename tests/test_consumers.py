@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 from asgiref.sync import sync_to_async
 from channels.auth import AuthMiddlewareStack
+from channels.layers import get_channel_layer
 from channels.routing import URLRouter
 from django.contrib.sessions.models import Session
 from django.urls import path
@@ -266,3 +267,25 @@ async def test_a_backlog_of_frames_closes_the_socket_unread(serve, connect):
             await socket.send({"type": "ping"})
 
     assert await socket.close_code(timeout=30) == 4429
+
+    with pytest.raises(Closed, match="4429"):
+        await socket.receive()
+
+
+async def test_a_subclass_can_use_groups(connect, settings):
+    settings.CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
+
+    class Announcing(ChatConsumer):
+        groups = ["everyone"]
+
+        async def announce(self, message):
+            await self.send('{"type": "announcement"}')
+
+    router = URLRouter([path("ws/chat/<thread_id>/", Announcing.as_asgi())])
+    socket, layer = await connect(application=router), get_channel_layer()
+
+    await layer.group_send("everyone", {"type": "announce"})
+
+    assert await socket.receive() == {"type": "announcement"}
+    await socket.close()
+    assert not layer.groups

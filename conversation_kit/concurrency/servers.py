@@ -8,6 +8,8 @@ import asyncio
 import signal
 import sys
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
@@ -16,15 +18,17 @@ from typing import Any
 from django.core.handlers.asgi import ASGIHandler
 from django.core.signals import request_started
 
+STARTUP_SECONDS = 120
+
 
 def when_serving(callback: Callable[[], None]) -> None:
     """Call back on the loop of this process's ASGI server. A worker or a command has none."""
     if "daphne.server" in sys.modules:  # Commands import it too, but never run its reactor.
         reactor: Any = sys.modules["twisted.internet.reactor"]
         reactor.callWhenRunning(reactor.callLater, 0, callback)
-    if _uvicorns_handler():
-        with suppress(RuntimeError):  # No loop yet.
-            asyncio.get_running_loop().call_soon(callback, context=Context())
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    if any(name.startswith(("uvicorn.", "gunicorn.workers.")) for name in callers):
+        threading.Thread(target=_wait_for_uvicorn, args=[callback], daemon=True).start()
 
     async def on_first_request(**_: object) -> None:
         request_started.disconnect(on_first_request, ASGIHandler)
@@ -35,7 +39,7 @@ def when_serving(callback: Callable[[], None]) -> None:
 
 def before_shutdown(drain: Callable[[], "asyncio.Task[None]"]) -> None:
     """Have the server that runs this loop, if one does, wait for a task before it stops."""
-    if handler := _uvicorns_handler():
+    if (handler := _uvicorns_handler()) and threading.current_thread() is threading.main_thread():
         _delay_signal(handler, drain)
     reactor = sys.modules.get("twisted.internet.reactor")
     if reactor is None or not reactor.running:
@@ -49,10 +53,17 @@ def before_shutdown(drain: Callable[[], "asyncio.Task[None]"]) -> None:
 
 def _uvicorns_handler() -> Any:
     handler = signal.getsignal(signal.SIGTERM)
-    is_uvicorns = getattr(handler, "__module__", "").startswith("uvicorn.")
-    return (
-        handler if is_uvicorns and threading.current_thread() is threading.main_thread() else None
-    )
+    return handler if getattr(handler, "__module__", "") == "uvicorn.server" else None
+
+
+def _wait_for_uvicorn(callback: Callable[[], None]) -> None:
+    """Uvicorn loads the site before it has a loop. If this finds none, a request will."""
+    for _ in range(STARTUP_SECONDS * 10):
+        time.sleep(0.1)
+        with suppress(AttributeError, IndexError):
+            loop = _uvicorns_handler().__self__.servers[0].get_loop()
+            loop.call_soon_threadsafe(callback, context=Context())
+            return
 
 
 def _delay_signal(handler: Callable[..., None], drain: Callable[[], "asyncio.Task[None]"]) -> None:

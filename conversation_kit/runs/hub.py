@@ -97,7 +97,9 @@ class Hub(Background):
     async def _drain(self) -> None:
         grace_ends = self.loop.time() + conf.SHUTDOWN_SECONDS
         # Polled, so that claims still on their way to the database count too.
-        while self.broadcaster.local and self.loop.time() < grace_ends + LAST_WRITE_SECONDS:
+        while (
+            self.broadcaster.has_more_to_tell and self.loop.time() < grace_ends + LAST_WRITE_SECONDS
+        ):
             if self.loop.time() >= grace_ends:
                 for runner in self.runners:
                     runner.halt(Run.Status.INTERRUPTED)

@@ -10,14 +10,7 @@ from conversation_kit.models import Run
 from tests.support.sockets import text_of
 from tests.support.stored import stored_messages, words_of
 
-from . import PROVIDERS, Cited, Drop, HttpError, Provider
-
-
-@pytest.fixture(params=PROVIDERS)
-def provider(request, use_agent):
-    with Provider(request.param) as provider:
-        use_agent(Agent(provider.model()))
-        yield provider
+from . import Cited, Drop, HttpError
 
 
 async def test_an_answer_with_its_usage_and_price(provider, connect):

@@ -1,11 +1,13 @@
 """Regenerating, editing and retrying lose nothing that the user did not give up."""
 
+import asyncio
+
 import pytest
 from asgiref.sync import sync_to_async
-from pydantic_ai import Agent
+from pydantic_ai import Agent, ToolAnnotations
 from pydantic_ai.models.function import FunctionModel
 
-from conversation_kit.models import Thread
+from conversation_kit.models import ArchivedTurn, Thread
 from tests.support import agents
 from tests.support.agents import call, fail, script
 from tests.support.http import turn
@@ -85,3 +87,66 @@ async def test_an_edit_keeps_its_files_and_renews_an_automatic_title(connect, us
     _, *files = words_of(await stored_messages())[0]
     assert [file.content for file in files] == ["[Attached file: old]", "[Attached file: new]"]
     assert (await Thread.objects.aget()).title == "Compare"
+
+
+async def test_a_regeneration_stopped_after_three_words_is_archived(connect, use_agent):
+    socket = await connect()
+    first = await socket.ask("one")
+    before = await stored_messages()
+
+    async def slow(messages, info):
+        yield "Three new words"
+        await asyncio.sleep(60)
+
+    use_agent(Agent(FunctionModel(stream_function=slow)))
+    await socket.send({"replace": prompt_id(first)})
+    await socket.until("TEXT_MESSAGE_CONTENT")
+    await socket.send({"type": "stop"})
+    await socket.until()
+
+    assert (await socket.receive())["messages"][-1]["content"] == "You said: one"
+    assert await stored_messages() == before
+    assert "Three new words" in (await ArchivedTurn.objects.aget(reason="abandoned")).messages
+
+
+@pytest.mark.parametrize("new_words", ["", "Never mind"])
+async def test_an_approved_call_stays_through_every_redo(connect, new_words):
+    socket = await connect()
+    paused = await socket.ask(script(call("refund", label="a")))
+    await socket.answer(paused[-1]["outcome"]["interrupts"][0], approved=True)
+
+    for _ in range(2):
+        question = (await connect()).thread["messages"][0]["id"]
+        await (await connect()).ask(new_words, replace=question)
+
+    for messages in [agents.requests[-1], await stored_messages()]:
+        assert [part.content for part in parts_of(messages, "tool-return")] == ["refunded 1"]
+    assert "refunded 1" in [m.get("content") for m in (await connect()).thread["messages"]]
+
+
+@pytest.mark.parametrize(("destructive", "kept"), [(True, ["done"]), (False, [])])
+async def test_so_does_a_destructive_one(connect, use_agent, destructive, kept):
+    use_agent(agent := Agent(agents.model))
+    agent.tool_plain(name="wipe", annotations=ToolAnnotations(destructive=destructive))(
+        lambda: "done"
+    )
+    socket = await connect()
+    first = await socket.ask(script(call("wipe")))
+
+    await socket.ask("Something else", replace=prompt_id(first))
+
+    assert [part.content for part in parts_of(await stored_messages(), "tool-return")] == kept
+
+
+async def test_a_redo_from_a_stale_view_is_refused(connect):
+    desktop = await connect()
+    await desktop.ask("one")
+    question, answer = (await connect()).thread["messages"]
+    await desktop.ask("two")
+
+    frames = await (await connect()).ask("", replace=question["id"], latest=answer["id"])
+
+    assert frames[-1]["code"] == "stale"
+    phone = await connect()
+    frames = await phone.ask("", replace=question["id"], latest=phone.thread["messages"][3]["id"])
+    assert frames[-1]["type"] == "RUN_FINISHED"

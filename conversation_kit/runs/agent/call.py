@@ -144,7 +144,8 @@ class AgentCall:
                     self._latest_start, self._rejected = event, None
                 case ai.FunctionToolResultEvent(part=part) | ai.OutputToolResultEvent(part=part):
                     self.recorder.results.append(part)
-                    if self.claim.request.retry and part.tool_call_id in self.hooks.begun:
+                    effect = self.hooks.begun.get(part.tool_call_id)
+                    if effect == "lasting" or (effect and self.claim.request.retry):
                         await self._save()  # Or a crash now would leave its outcome unknown.
                 case ai.CompactionEndEvent():
                     self._compactions.append(event.record)

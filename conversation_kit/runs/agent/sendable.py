@@ -70,7 +70,7 @@ def _sendable_parts(response: ModelResponse, provider: str) -> list[ModelRespons
         match part:
             case ThinkingPart() if is_cut or not _is_signed_by(provider, part):
                 continue  # It would be refused, or sent as words that someone said.
-            case TextPart() if _is_blank(part) and (is_cut or not part.id):
+            case TextPart() if _is_blank(part) and (is_cut or not _has_id_from(provider, part)):
                 continue
             case NativeToolCallPart() if is_cut and part.tool_call_id not in returned:
                 continue
@@ -84,6 +84,13 @@ def _sendable_parts(response: ModelResponse, provider: str) -> list[ModelRespons
 
 
 def _is_signed_by(provider: str, part: ThinkingPart) -> bool:
+    return _is_from(provider, part) and bool(part.signature or part.id or part.provider_details)
+
+
+def _has_id_from(provider: str, part: TextPart) -> bool:
+    return _is_from(provider, part) and bool(part.id)
+
+
+def _is_from(provider: str, part: TextPart | ThinkingPart) -> bool:
     # A fallback model's name lists those of its providers.
-    is_its_own = bool(part.provider_name and part.provider_name in provider)
-    return is_its_own and bool(part.signature or part.id or part.provider_details)
+    return bool(part.provider_name and part.provider_name in provider)

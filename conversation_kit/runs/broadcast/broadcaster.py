@@ -71,6 +71,12 @@ class Broadcaster:
             background, STOPPING_POLL_SECONDS, self._poll_stopping, lambda: self._stopping
         )
 
+    @property
+    def has_more_to_tell(self) -> bool:
+        """Whether a run is live here, or a watcher has yet to hear of one's end."""
+        watchers = (watcher for group in self.watchers.values() for watcher in group)
+        return bool(self.local) or any(log.ended for watcher in watchers for log in watcher.logs)
+
     @contextmanager
     def watch(self, thread_id: str, identity: Identity) -> Iterator[Watcher]:
         watcher = Watcher(thread_id, identity, partial(self._refresh, [thread_id]))

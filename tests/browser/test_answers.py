@@ -138,6 +138,7 @@ async def test_an_approval_survives_a_reload_and_two_tabs_run_it_once(chat, visi
         await expect(tab.answers).to_have_text("Done.")
         await expect(tab.page.locator(".tool-state")).to_have_text("Done")
         await expect(tab.button("Approve")).to_have_count(0)
+        await expect(tab.problem).to_be_hidden()
     assert await ToolRun.objects.acount() == 1
 
 

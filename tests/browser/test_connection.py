@@ -37,12 +37,11 @@ async def test_two_tabs_send_at_once(chat, visit, site, gate):
 
     await expect(chat.questions).to_have_count(1)
     won = prompts.index(await chat.questions.text_content())
-    loser = tabs[1 - won]
-    await expect(loser.problem).to_contain_text("An answer is still being written.")
-    await expect(loser.field).to_have_value(prompts[1 - won])
+    for tab in tabs:
+        await expect(tab.waiting).to_have_text([prompts[1 - won]])
     gate.touch()
-    await expect(loser.answers).to_have_text(["ab"[won]])
-    await expect(tabs[won].field).to_have_value("")
+    for tab in tabs:
+        await expect(tab.answers).to_have_text(["ab"[won], "ba"[won]])
 
 
 async def test_a_prompt_sent_while_the_server_is_down_runs_once_it_is_back(chat, site):
@@ -60,16 +59,18 @@ async def test_a_prompt_sent_while_the_server_is_down_runs_once_it_is_back(chat,
 
 
 @pytest.mark.parametrize("site_settings", [{"CONVERSATION_KIT_LEASE_SECONDS": 3}])
-async def test_a_crash_mid_answer(chat, site, gate):
-    await chat.send(script(say("So far"), hold(gate)))
+async def test_an_answer_is_picked_up_after_a_crash(chat, site, gate):
+    await chat.send(script(say("So far"), hold(gate), say(", so good")))
     await expect(chat.answers).to_have_text("So far")
 
     await sync_to_async(site.restart)()
 
     await chat.connected()
-    await expect(chat.page.locator(".ending")).to_contain_text("interrupted")
-    await chat.ask("again")
-    await expect(chat.questions).to_have_count(2)
+    gate.touch()
+    await expect(chat.answers).to_have_text(["So far, so good"])
+    await chat.idle()
+    await expect(chat.questions).to_have_count(1)
+    await expect(chat.page.locator(".ending, .problem:visible")).to_have_count(0)
 
 
 async def test_a_prompt_whose_acknowledgement_is_lost_runs_once(chat):

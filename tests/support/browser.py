@@ -41,6 +41,7 @@ class ChatPage:
         self.field = element.get_by_role("textbox", name="Message")
         self.questions = element.locator(".messages .user .text")
         self.answers = element.locator(".messages .assistant .text")
+        self.waiting = element.locator(".queue .text")
         self.threads = element.locator(".thread > a")
         self.problem = element.locator(".problem")
         self.connection = element.locator(".connection")
@@ -63,7 +64,7 @@ class ChatPage:
         await self.idle()
 
     async def idle(self):
-        await expect(self.button("Send")).to_be_visible(timeout=90_000)
+        await expect(self.button("Stop")).to_be_hidden(timeout=90_000)
 
     async def attach(self, **files):
         chosen = [{"name": n, "mimeType": "", "buffer": data} for n, data in files.items()]

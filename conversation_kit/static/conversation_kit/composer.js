@@ -73,8 +73,7 @@ export class Composer {
     const thread = this.#threads.current;
     const { draft } = thread;
     if (draft.files.some((file) => !file.id)) throw new Refused("still-uploading");
-    if (thread.activity !== "idle") return this.#view.announce(this.#view.word("answering"));
-    if (isBlank(draft)) return;
+    if (!canSend(thread)) return;
     this.#stop.ariaDisabled = true;
     setTimeout(() => this.#stop.removeAttribute("aria-disabled"), DOUBLE_TAP_MS);
     thread.update({ draft: draft.aside ?? BLANK_DRAFT });
@@ -82,16 +81,22 @@ export class Composer {
   }
 
   #draw() {
-    const { draft, activity } = this.#threads.current;
+    const thread = this.#threads.current;
+    const { draft, activity } = thread;
     if (this.#field.value !== draft.prompt) this.#field.value = draft.prompt;
     this.#field.style.height = "auto";
     if (draft.prompt) this.#field.style.height = `${this.#field.scrollHeight}px`;
     this.#view.find(".editing").hidden = !draft.replace;
 
     const focused = this.#view.root.activeElement;
-    this.#send.ariaDisabled = isBlank(draft);
-    this.#send.hidden = activity !== "idle";
+    this.#send.ariaDisabled = !canSend(thread);
+    this.#send.hidden = activity !== "idle" && isBlank(draft);
     this.#stop.hidden = activity === "idle";
     if (focused?.hidden) this.#view.focusComposer();
   }
+}
+
+// A new prompt can wait its turn, and an edit cannot.
+function canSend({ draft, activity }) {
+  return !isBlank(draft) && (activity === "idle" || !draft.replace);
 }

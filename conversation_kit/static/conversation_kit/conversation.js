@@ -1,7 +1,7 @@
 // The current thread on screen: its messages, what is on its way, and the buttons that start runs.
 
 import { markWords } from "./marks.js";
-import { Message } from "./message.js";
+import { PendingPrompts } from "./pending-prompts.js";
 import { Scroller } from "./scroller.js";
 import { Transcript } from "./transcript.js";
 import { whenSeen } from "./view.js";
@@ -23,8 +23,6 @@ export class Conversation {
   #runError = null;
   /** The answer as it was read out. A redraw may show that the agent withdrew it. */
   #announced = null;
-  /** The bubble of each prompt that is on its way, by run id. */
-  #bubbles = new Map();
   #slowTimer;
   #isSlow = false;
 
@@ -37,11 +35,13 @@ export class Conversation {
     threads.addEventListener("open", () => this.#reset());
     threads.addEventListener("change", () => this.#draw());
     threads.addEventListener("frame", ({ detail }) => this.#receive(detail));
+    new PendingPrompts({ view, threads }, () => this.#scroller.follow());
     whenSeen(view.find(".older"), () => view.attempt(() => this.#loadOlder()));
     view.on({
       approve: (button) => this.#decide(button, true),
       deny: (button) => this.#decide(button, false),
       regenerate: (button) => this.#regenerate(button),
+      continue: () => this.#continue(),
       older: () => this.#loadOlder(),
     });
   }
@@ -100,6 +100,12 @@ export class Conversation {
     this.#scroller.follow();
   }
 
+  #continue() {
+    const thread = this.#threads.current;
+    this.#view.focusComposer();
+    if (thread.activity === "idle") thread.ask({ prompt: this.#view.word("continue"), files: [] });
+  }
+
   #decide(button, approved) {
     this.#view.focusComposer();
     this.#threads.current.decide(button.closest(".approval").dataset.interrupt, approved);
@@ -134,14 +140,14 @@ export class Conversation {
 
   #follow(event) {
     const view = this.#view;
-    if (event.type === "pong") return;
+    if (["pong", "queue", "queued", "refused"].includes(event.type)) return;
     this.#transcript.apply(event);
     this.#noteProgress();
-    this.#runError = event.type === "RUN_ERROR" ? event : null;
+    this.#runError = event.type === "RUN_ERROR" && !event.willRetry ? event : null;
     if (event.type === "RUN_STARTED") {
       this.#announced = null;
       view.announce(view.word("answering"));
-    } else if (event.type === "RUN_FINISHED" || event.type === "RUN_ERROR") this.#announceAnswer();
+    } else if (event.type === "RUN_FINISHED" || this.#runError) this.#announceAnswer();
     const options = { detail: event, bubbles: true, composed: true };
     view.root.host.dispatchEvent(new CustomEvent("conversation-event", options));
   }
@@ -169,31 +175,14 @@ export class Conversation {
     area.toggleAttribute("data-empty", activity === "idle" && isNew);
     this.#view.find("#title").textContent = title || this.#defaultTitles.bar;
     if (this.#defaultTitles.tab) document.title = title || this.#defaultTitles.tab;
-    this.#drawPrompts();
     this.#drawActivity();
   }
 
   #drawActivity() {
     const { activity, connection } = this.#threads.current;
     const isSlow = activity === "answering" && this.#isSlow;
-    const name = connection === "reconnecting" ? `${activity}-offline` : isSlow ? "slow" : activity;
+    const isOffline = connection === "reconnecting";
+    const name = isOffline ? `${activity}-offline` : isSlow ? "slow" : activity;
     this.#view.setText(".working", this.#view.word(`activity-${name}`) ?? "");
-  }
-
-  #drawPrompts() {
-    const prompts = this.#threads.current.requests.filter(({ draft }) => draft && !draft.replace);
-    for (const [runId, bubble] of this.#bubbles) {
-      if (prompts.some(({ frame }) => frame.runId === runId)) continue;
-      this.#bubbles.delete(runId);
-      bubble.remove();
-    }
-    for (const { frame, draft } of prompts) {
-      if (this.#bubbles.has(frame.runId)) continue;
-      const message = new Message(this.#view, "", "user");
-      message.add(draft.prompt);
-      for (const file of draft.files) message.showFile({ ...file, isOwn: true });
-      this.#bubbles.set(frame.runId, this.#view.find(".sending").appendChild(message.element));
-      this.#scroller.follow();
-    }
   }
 }

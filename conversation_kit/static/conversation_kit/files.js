@@ -1,6 +1,6 @@
 // The files of a message or of a tool's result, as pictures and links.
 
-const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp", "image/heic"];
 
 /** `messageUrl` is where the message is stored, which a live run's prompt is not yet. */
 export function filesIn(parts, api, messageUrl) {
@@ -12,15 +12,15 @@ export function filesIn(parts, api, messageUrl) {
     return {
       url: isData ? inline : source.value,
       name: metadata?.name,
-      preview: metadata?.preview,
       mediaType: source.mimeType,
       isOwn: isData || source.value.startsWith(api.base),
     };
   });
 }
 
-export function thumbnailOf({ preview, url, mediaType }) {
-  return preview || (PICTURES.includes(mediaType) ? url : null);
+export function thumbnailOf({ url, mediaType }) {
+  if (!PICTURES.includes(mediaType)) return null;
+  return url.startsWith("data:") ? url : `${url}?preview=1`;
 }
 
 /** Only a file of this site is shown. One elsewhere is offered, and never fetched unasked. */

@@ -1,6 +1,7 @@
 // The connection to one thread. It needs no page and no other module.
 
 const FINAL_STATES = { 4401: "signed-out", 4404: "gone" };
+const ACKNOWLEDGEMENTS = ["RUN_STARTED", "queued", "refused"];
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 15_000;
 // A dead network often closes nothing, so a silent connection is asked for a sign of life.
@@ -56,7 +57,7 @@ export class ChatSocket extends EventTarget {
     this.#connect();
   }
 
-  /** Start a run. Resolves once the server has stored the request, or rejects with `Refused`. */
+  /** Start or queue a run. Resolves once the server has stored the request, or rejects with `Refused`. */
   send({ runId = newId(), ...request }) {
     return new Promise((resolve, reject) => {
       const text = JSON.stringify({ ...request, runId });
@@ -121,7 +122,7 @@ export class ChatSocket extends EventTarget {
   #read(frame) {
     this.#after(SILENCE_MS, () => this.#ping());
     if (this.state !== "open") this.#open();
-    if (frame.type === "RUN_STARTED" || frame.type === "refused") this.#acknowledge(frame);
+    if (ACKNOWLEDGEMENTS.includes(frame.type)) this.#acknowledge(frame);
     this.dispatchEvent(new CustomEvent("frame", { detail: frame }));
   }
 
@@ -132,7 +133,7 @@ export class ChatSocket extends EventTarget {
     this.#enter("open");
   }
 
-  #acknowledge({ runId, code, message }) {
+  #acknowledge({ runId, code, message, decision }) {
     const request = this.#unacknowledged.get(runId);
     if (!request) return;
     if (code === "unavailable" && ++request.tries < UNAVAILABLE_TRIES) {
@@ -142,7 +143,7 @@ export class ChatSocket extends EventTarget {
     }
     this.#unacknowledged.delete(runId);
     if (!code || code === "duplicate") request.resolve(runId);
-    else request.reject(new Refused(code, message));
+    else request.reject(Object.assign(new Refused(code, message), { decision }));
   }
 
   #write(text) {

@@ -2,10 +2,14 @@
 // It outlives its time on screen, so a late reply finds the thread that asked for it.
 
 import { allFiles, BLANK_DRAFT, isBlank, joinDrafts, withoutFile } from "./draft.js";
+import { RunState } from "./run-state.js";
 import { ChatSocket, newId, Refused } from "./socket.js";
 
 // These end the socket and not the request, which is sent again on the next one.
 const SOCKET_ENDINGS = ["closed", "signed-out", "gone"];
+// After these, all that is live or waiting is known.
+const SETTLING_FRAMES = ["ready", "queue", "RUN_STARTED", "RUN_FINISHED", "RUN_ERROR"];
+const CHANGING_FRAMES = [...SETTLING_FRAMES, "thread", "queued"];
 // A sign-in closes a guest's socket a moment before the browser has the new cookie.
 const SIGN_IN_MS = 1000;
 const RETRY_MS = 1500;
@@ -23,10 +27,11 @@ export class Thread extends EventTarget {
   #socket = null;
   #isShown = false;
   #isClosed = false;
-  #isLive = false;
-  #runId;
-  /** The id of the run that was asked to stop, until it has. */
-  #stopping = null;
+  #run = new RunState();
+  /** The ids of the requests that were stopped or withdrawn, until the server has done it. */
+  #stops = [];
+  /** An edit that is being answered: `{ runId, draft }`. The server keeps it only if that works. */
+  #edit = null;
   /** How to settle the promise of each request, by run id. */
   #promises = new Map();
 
@@ -40,11 +45,16 @@ export class Thread extends EventTarget {
     this.#storageKey = storageKey;
   }
 
-  /** One of idle, sending, answering and stopping. */
+  /** One of idle, sending, answering, resuming and stopping. */
   get activity() {
-    if (this.#stopping) return "stopping";
-    if (this.#isLive) return "answering";
+    if (this.#stops.includes(this.#activeId)) return "stopping";
+    if (this.#run.isLive) return this.#run.isResuming ? "resuming" : "answering";
     return this.requests.length ? "sending" : "idle";
+  }
+
+  /** The prompts that the server has, and that wait their turn. */
+  get waiting() {
+    return this.#run.waiting.filter(({ runId }) => !this.#stops.includes(runId));
   }
 
   /** One of connecting, open, reconnecting and signed-out. */
@@ -75,7 +85,8 @@ export class Thread extends EventTarget {
     this.isNew = saved.isNew;
     this.draft = joinDrafts(saved.draft, this.draft);
     this.requests.unshift(...saved.requests);
-    this.#stopping = saved.stopping;
+    this.#stops = saved.stops;
+    this.#edit = saved.edit;
   }
 
   show() {
@@ -100,7 +111,6 @@ export class Thread extends EventTarget {
       socket.addEventListener("state", () => socket === this.#socket && this.#socketChanged());
       this.#socket = socket;
       for (const request of this.requests) this.#transmit(request);
-      if (this.#stopping) socket.stop(this.#stopping);
     }
     this.#changed();
   }
@@ -128,11 +138,13 @@ export class Thread extends EventTarget {
   ask({ runId, aside, ...draft }) {
     const { prompt, replace, files } = draft;
     const attachments = files.map((file) => file.id);
-    return this.#request({ runId, prompt, replace, attachments }, draft);
+    // To write on instead of approving is to say no. Nothing else is pushed aside.
+    const turn = replace ? this.#redo(replace) : !this.#run.awaitsOwner && { ifBusy: "queue" };
+    return this.#request({ runId, prompt, attachments, ...turn }, draft);
   }
 
   regenerate(promptId) {
-    if (this.activity === "idle") this.#request({ replace: promptId });
+    if (this.activity === "idle") this.#request(this.#redo(promptId));
   }
 
   decide(interruptId, approved) {
@@ -140,12 +152,18 @@ export class Thread extends EventTarget {
     if (this.activity === "idle") this.#request({ resume: [answer] });
   }
 
-  stop() {
-    const runId = this.#isLive ? this.#runId : this.requests[0]?.frame.runId;
+  stop(runId = this.#activeId) {
     if (!runId) return;
-    this.#stopping = runId;
+    this.#stops.push(runId);
     this.#socket?.stop(runId);
     this.#changed();
+  }
+
+  /** Take a prompt out of the queue, and put its words back into the draft. */
+  withdraw(runId) {
+    const { prompt } = this.waiting.find((other) => other.runId === runId);
+    this.draft = joinDrafts({ prompt, files: [] }, this.draft);
+    this.stop(runId);
   }
 
   /** Give up on every request, and put their words back into the draft. */
@@ -153,12 +171,24 @@ export class Thread extends EventTarget {
     for (const request of this.requests.toReversed()) this.#settle(request, error);
   }
 
+  get #activeId() {
+    return this.#run.isLive ? this.#run.id : this.requests[0]?.frame.runId;
+  }
+
+  get #awaitsServer() {
+    return this.requests.length > 0 || this.#stops.length > 0 || Boolean(this.#edit);
+  }
+
   get #needsSocket() {
-    return !this.#isClosed && (this.#isShown || this.requests.length || this.#stopping);
+    return !this.#isClosed && (this.#isShown || this.#awaitsServer);
+  }
+
+  #redo(replace) {
+    return { replace, latest: this.#run.latest ?? replace };
   }
 
   #request({ runId = newId(), ...fields }, draft) {
-    const request = { frame: { ...fields, runId }, draft };
+    const request = { frame: { ...fields, runId, retry: true }, draft };
     const accepted = new Promise((resolve, reject) => {
       this.#promises.set(runId, { resolve, reject });
     });
@@ -178,7 +208,9 @@ export class Thread extends EventTarget {
     } catch (error) {
       if (SOCKET_ENDINGS.includes(error.code)) return;
       this.#settle(request, error);
-      this.addError(error);
+      // Somebody who was a moment sooner decided the same, and the card shows it.
+      const wanted = request.frame.resume?.[0].payload.approved ? "approved" : "denied";
+      if (error.decision !== wanted) this.addError(error);
     }
   }
 
@@ -190,40 +222,56 @@ export class Thread extends EventTarget {
     else promise?.resolve(runId);
     if (error && request.draft) this.draft = joinDrafts({ ...request.draft, runId }, this.draft);
     this.requests = this.requests.filter((other) => other !== request);
-    this.#noteRun(this.#isLive, this.#runId);
+    if (!this.#run.mayHave(runId)) this.#stops = this.#stops.filter((id) => id !== runId);
+    this.#changed();
   }
 
   #receive(frame) {
-    switch (frame.type) {
-      case "thread":
-        this.update({ title: frame.title, isNew: !frame.messages.length && !frame.title });
-        break;
-      case "ready":
-        this.#noteRun(frame.live, this.#runId);
-        break;
-      case "RUN_STARTED":
-        this.isNew = false;
-        this.#noteRun(true, frame.runId);
-        break;
-      case "RUN_FINISHED":
-      case "RUN_ERROR":
-        this.#noteRun(false);
+    const { type } = frame;
+    const wasResuming = this.#run.isResuming;
+    const request = this.requests.find((request) => request.frame.runId === frame.runId);
+    this.#run.apply(frame);
+    if (type === "thread") {
+      this.title = frame.title;
+      this.isNew = !frame.messages.length && !frame.title && !frame.queued.length;
+    } else if (type === "queued" && request && !this.#run.isWaiting(frame.runId)) {
+      const { prompt, files } = request.draft; // The "queue" frame may be a moment behind.
+      this.#run.waiting.push({ runId: frame.runId, prompt, files: files.length });
+    } else if (type === "RUN_STARTED") {
+      this.isNew = false;
+      this.errors = this.errors.filter((error) => error.type !== "RUN_ERROR");
+      if (request?.draft?.replace) this.#edit = { runId: frame.runId, draft: request.draft };
     }
+    if (this.#edit) this.#followEdit(frame);
+    if (SETTLING_FRAMES.includes(type)) this.#forgetDoneStops();
+    if (CHANGING_FRAMES.includes(type) || wasResuming) this.#changed();
     this.dispatchEvent(new CustomEvent("frame", { detail: frame }));
   }
 
-  #noteRun(isLive, runId) {
-    this.#isLive = isLive;
-    this.#runId = runId;
-    const isPending = this.requests.some(({ frame }) => frame.runId === this.#stopping);
-    const mayBeLive = isLive && (runId ?? this.#stopping) === this.#stopping;
-    if (!isPending && !mayBeLive) this.#stopping = null;
-    this.#changed();
+  #followEdit({ type, messages, outcome }) {
+    const { runId, draft } = this.#edit;
+    if (this.#run.isResuming) return;
+    const hasEnded = !this.#run.isLive && this.#run.id === runId;
+    // A socket that missed the end can tell a failure by the old message being there.
+    const isUndone = type === "thread" && messages.some(({ id }) => id === draft.replace);
+    if (isUndone || (hasEnded && (type === "RUN_ERROR" || outcome?.type === "cancelled"))) {
+      this.draft = joinDrafts(draft, this.draft);
+    }
+    if (isUndone || hasEnded || (type === "ready" && !this.#run.isLive)) this.#edit = null;
+  }
+
+  #forgetDoneStops() {
+    const isUnsent = (id) => this.requests.some(({ frame }) => frame.runId === id);
+    this.#stops = this.#stops.filter((id) => isUnsent(id) || this.#run.mayHave(id));
   }
 
   #socketChanged() {
     const { state } = this.#socket;
-    if (state === "open") this.errors = this.errors.filter(({ code }) => code !== "unreachable");
+    if (state === "open") {
+      this.errors = this.errors.filter(({ code }) => code !== "unreachable");
+      this.#run.isResuming = false;
+      for (const runId of this.#stops) this.#socket.stop(runId);
+    }
     if (state === "signed-out" || state === "gone") this.#findOutWhy(this.#socket);
     this.#changed();
   }
@@ -243,8 +291,8 @@ export class Thread extends EventTarget {
 
   #disconnect() {
     const socket = this.#socket;
-    this.#socket = this.#runId = null;
-    this.#isLive = false;
+    this.#socket = null;
+    this.#run = new RunState();
     socket?.close();
   }
 
@@ -252,11 +300,9 @@ export class Thread extends EventTarget {
     if (this.#isClosed) return;
     if (!this.#needsSocket) this.#disconnect();
     const { isNew, draft, requests } = this;
-    const saved = { isNew, draft, requests, stopping: this.#stopping };
-    this.#session.storage?.tab.set(
-      this.#storageKey,
-      this.hasUnsent || this.#stopping ? saved : null,
-    );
+    const saved = { isNew, draft, requests, stops: this.#stops, edit: this.#edit };
+    const isWorthSaving = this.hasUnsent || this.#awaitsServer;
+    this.#session.storage?.tab.set(this.#storageKey, isWorthSaving ? saved : null);
     this.dispatchEvent(new Event("change"));
   }
 }

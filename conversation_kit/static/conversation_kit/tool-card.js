@@ -29,6 +29,9 @@ export class ToolCard {
 
   ask({ id, metadata }) {
     this.enter(metadata.canApprove ? "approval" : "waiting");
+    if (metadata.arguments) {
+      this.#fill({ arguments: withDigitsOf(this.#values.arguments, metadata.arguments) });
+    }
     this.#approval = this.#view.make("approval");
     this.#approval.dataset.interrupt = id;
     this.#approval.ariaLabel = this.#values.label;
@@ -38,9 +41,10 @@ export class ToolCard {
     this.#unfold();
   }
 
-  settle(content, outcome, { output } = {}) {
+  settle(content, outcome, { output, withdrawn } = {}) {
     this.settled = true;
-    this.enter(outcome);
+    this.enter(withdrawn ? "withdrawn" : outcome);
+    if (outcome === "interrupted") this.element.append(this.#view.make("unknown-outcome"));
     if (output && outcome === "success")
       this.#unfold(); // Its arguments are the answer.
     else this.#fill({ result: parsed(content) });
@@ -74,6 +78,16 @@ function parsed(text) {
   } catch {
     return text;
   }
+}
+
+/** The arguments that will run, with the exact numbers of those that the model wrote. */
+function withDigitsOf(asked, running) {
+  const rounded = (value) => JSON.stringify(JSON.parse(JSON.stringify(value)));
+  const entries = Object.entries(running).map(([name, value]) => {
+    const own = asked?.[name] ?? null;
+    return [name, rounded(own) === rounded(value) ? own : value];
+  });
+  return Object.fromEntries(entries);
 }
 
 function shown(value) {

@@ -104,10 +104,15 @@ export class Transcript {
       case "TOOL_CALL_RESULT":
         return card?.settle(event.content, event.metadata.outcome, event.metadata);
       case "RUN_FINISHED":
-        return this.#finish(event.outcome);
+        return this.#finish(event.outcome.interrupts ?? [], {
+          ending: event.outcome.type === "cancelled" ? "stopped" : event.metadata?.ending,
+        });
       case "RUN_ERROR":
-        this.#finish({});
-        return this.#list.append(this.#ending("failed", event.message));
+        if (event.willRetry) return; // The thread is drawn again, without the abandoned words.
+        return this.#finish([], {
+          ending: event.code === "interrupted" ? "interrupted" : "failed",
+          message: event.message,
+        });
     }
   }
 
@@ -125,11 +130,11 @@ export class Transcript {
     this.#list.append(message.element);
   }
 
-  #finish({ type, interrupts = [] }) {
+  #finish(interrupts, how) {
     for (const { element } of this.#said) element.querySelector(".actions").hidden = false;
     this.#messages.clear();
     this.#pause(interrupts);
-    if (type === "cancelled") this.#list.append(this.#ending("stopped"));
+    if (how.ending) this.#list.append(this.#ending(how));
   }
 
   #pause(interrupts) {
@@ -153,7 +158,7 @@ export class Transcript {
       const { id, metadata = {} } = stored;
       const element = this.#stored(stored, cards, html[id], ratings[id]);
       if (element) this.#identify(fragment.appendChild(element), id);
-      if (metadata.ending) fragment.append(this.#ending(metadata.ending));
+      if (metadata.ending) fragment.append(this.#ending(metadata));
     }
     return fragment;
   }
@@ -210,10 +215,10 @@ export class Transcript {
     if (details && this.#unfolded.has(keyOf(element))) details.open = true;
   }
 
-  #ending(kind, text = this.#view.word(`ending-${kind}`)) {
+  #ending({ ending: kind, message }) {
     const element = this.#view.make("ending");
     Object.assign(element.dataset, { id: "ending", kind });
-    element.querySelector("span").textContent = text;
+    element.querySelector("span").textContent = message ?? this.#view.word(`ending-${kind}`);
     return element;
   }
 }

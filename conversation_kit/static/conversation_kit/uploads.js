@@ -4,8 +4,6 @@ import { withoutFile } from "./draft.js";
 import { thumbnailOf } from "./files.js";
 import { Refused } from "./socket.js";
 
-const USUAL_ENCODING = /^(utf-?8|ascii)/i;
-
 export class Uploads {
   #view;
   #api;
@@ -113,9 +111,7 @@ function fill(chip, file) {
   progress.value = file.progress ?? 0;
   if (!file.id) return;
   progress.remove();
-  if (!USUAL_ENCODING.test(file.encoding || "utf-8")) {
-    chip.querySelector("small").textContent = file.encoding;
-  }
+  chip.querySelector("small").textContent = file.encoding;
   const src = thumbnailOf(file);
   if (src) Object.assign(chip.querySelector("img"), { src, hidden: false });
 }

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.providers import Drop, Finish, Hold, HttpError, Provider
+from tests.providers import At, Drop, Finish, Hold, HttpError, Provider
 from tests.support.browser import IN_SHARED_BROWSER
 
 pytestmark = IN_SHARED_BROWSER
@@ -70,7 +70,7 @@ async def test_a_failed_redo_leaves_the_turns_and_gives_an_edit_back(chat, provi
 
 async def test_a_broken_stream_is_picked_up_unless_it_is_stopped(chat, provider):
     working, again = chat.element.locator(".working"), Hold()
-    provider.script(["Half", Drop()], [again, "Whole"], HttpError(429, retry_after=20))
+    provider.script(["Half", Drop()], ["Whole", At(1, again)], HttpError(429, retry_after=20))
 
     await chat.send("one")
     await expect(working).to_contain_text("Picking it up again")

@@ -46,6 +46,9 @@ def main():
     print(f"{report.runs} runs on {report.threads} threads in {time.monotonic() - began:.0f} s")
     print(f"{report.tool_runs} tool calls ran, and {report.deleted} threads were deleted")
     print(f"Runs on the other threads: {listed(report.endings)}")
+    print(f"{report.queued} prompts were queued, and {report.submitted} submitted")
+    for cause, endings in report.cut.items():
+        print(f"Runs that asked for retries and that {cause} cut short: {listed(endings)}")
     print(f"{report.faults.total()} faults: {listed(report.faults)}")
     print(f"{len(report.problems)} problems")
     if report.problems:

@@ -8,9 +8,14 @@ from pydantic import ValidationError
 
 from .screen import lines_of, messages_in
 
+MAX_ATTEMPTS = 3
+#: What cuts a run short for the moment: an injected fault, or the scripted model's 503.
+CUTS = {"interrupted": "a fault", "model_unavailable": "the provider"}
+
 
 class Finished(NamedTuple):
     run_id: str
+    attempt_id: str
     outcome: str
     #: What one tab had been shown of the run when it got ``RUN_FINISHED``.
     lines: list
@@ -24,8 +29,16 @@ class Told:
     #: By run id: each prompt that was sent, and the words that its answer begins with.
     prompts: dict = field(default_factory=dict)
     answers: dict = field(default_factory=dict)
-    #: The run ids that got ``RUN_STARTED`` or ``duplicate``.
+    #: The run ids that got ``RUN_STARTED``, ``queued`` or ``duplicate``, or were submitted.
     accepted: set = field(default_factory=set)
+    #: The run ids that asked for retries, were stopped or withdrawn, were submitted in a
+    #: transaction that failed, and whose provider fails every attempt.
+    retried: set = field(default_factory=set)
+    stopped: set = field(default_factory=set)
+    rolled_back: set = field(default_factory=set)
+    hopeless: set = field(default_factory=set)
+    #: Lists of run ids, each accepted before the next was sent.
+    queues: list = field(default_factory=list)
     finished: list = field(default_factory=list)
     #: By a tool call's label, the run ids under which it was approved.
     approvals: dict = field(default_factory=dict)
@@ -42,23 +55,81 @@ def check(told, stored):
     yield from told.problems
     yield from _check_once(told, stored)
     if told.deleted:
-        if stored["exists"] or stored["runs"] or stored["conversation"] or stored["archived"]:
+        if any(stored[name] for name in ["exists", "runs", "waiting", "conversation", "archived"]):
             yield "back from deletion", told.thread_id
         return
     if any(run["live"] for run in stored["runs"]):
         yield "stuck", "a run is still live"
+    if stored["waiting"]:
+        yield "stuck", "a prompt still waits"
     try:
         current = messages_in(stored["conversation"])
-        kept = current + [message for text in stored["archived"] for message in messages_in(text)]
+        kept, everything = _messages(stored, "abandoned"), _messages(stored)
     except ValidationError as error:
         yield "unreadable", str(error)
         return
-    yield from _check_prompts(told, lines_of(kept))
+    yield from _check_prompts(told, stored, lines_of(kept), lines_of(everything))
+    yield from _check_order(told, stored, lines_of(current))
     yield from _check_answers(told, stored, current, kept)
-    yield from _check_calls(stored, kept)
+    yield from _check_calls(stored, everything)
+    yield from _check_attempts(told, stored, kept)
     for screen in told.screens:
         if screen != lines_of(current):
             yield "screen differs", f"{screen} is shown for {lines_of(current)}"
+
+
+def cut_runs(told, stored):
+    """Yield what cut each request that asked for retries, and how the request ended."""
+    for run_id, attempts in _requests(stored).items():
+        if run_id in told.retried - told.stopped - told.hopeless:
+            for cause in {CUTS.get(run["error_code"]) for run in attempts} - {None}:
+                yield cause, _ending(attempts, _messages(stored))
+
+
+def _requests(stored):
+    """The attempts at each request, in the order that they began."""
+    requests = {}
+    for run in stored["runs"]:
+        requests.setdefault(run["request_id"] or run["client_id"], []).append(run)
+    return requests
+
+
+def _messages(stored, left_out=""):
+    texts = [stored["conversation"], *(text for why, text in stored["archived"] if why != left_out)]
+    return [message for text in texts for message in messages_in(text)]
+
+
+def _ending(attempts, messages):
+    if attempts[-1]["status"] in {"finished", "paused"}:
+        return "whole"
+    parts = (part for m in messages if m.run_id == attempts[-1]["key"] for part in m.parts)
+    results = (p for p in parts if p.part_kind == "tool-return" and p.tool_name != "look_up")
+    if any("may or may not" in result.content for result in results):
+        return "unknown outcome"
+    return "out of attempts" if len(attempts) >= MAX_ATTEMPTS else "not resumed"
+
+
+def _check_attempts(told, stored, kept):
+    for cause, ending in cut_runs(told, stored):
+        if ending == "not resumed":
+            yield ending, f"a run that {cause} cut short"
+    for run_id, attempts in _requests(stored).items():
+        if len(attempts) > (MAX_ATTEMPTS if run_id in told.retried else 1):
+            yield "too many attempts", run_id
+        if run_id in told.rolled_back:
+            yield "ran though rolled back", run_id
+        is_whole = attempts[-1]["status"] == "finished" and run_id in told.answers
+        if is_whole and ("assistant", told.answers[run_id]) not in lines_of(kept):
+            yield "answer lost", run_id
+
+
+def _check_order(told, stored, lines):
+    for queue in told.queues:
+        prompts = [("user", told.prompts[run_id]) for run_id in queue]
+        for sent, found in [(queue, list(_requests(stored))), (prompts, lines)]:
+            places = [found.index(item) for item in sent if item in found]
+            if places != sorted(places):
+                yield "out of order", ", ".join(queue)
 
 
 def _check_once(told, stored):
@@ -70,13 +141,13 @@ def _check_once(told, stored):
             yield "approved twice", label
 
 
-def _check_prompts(told, lines):
+def _check_prompts(told, stored, lines, with_abandoned):
+    withdrawn = told.stopped - _requests(stored).keys()
     for run_id, prompt in told.prompts.items():
-        count = lines.count(("user", prompt))
-        if count == 0 and run_id in told.accepted:
+        if run_id in told.accepted - withdrawn and ("user", prompt) not in with_abandoned:
             yield "prompt lost", run_id
         answers = [text for role, text in lines if text.startswith(f"{run_id}:")]
-        if count > 1 or len(answers) > 1:
+        if lines.count(("user", prompt)) > 1 or len(answers) > 1:
             yield "turn doubled", run_id
         if not all(map(told.answers[run_id].startswith, answers)):
             yield "answer garbled", run_id
@@ -84,8 +155,8 @@ def _check_prompts(told, lines):
 
 def _check_answers(told, stored, current, kept):
     runs = {run["client_id"]: run for run in stored["runs"]}
-    for run_id, outcome, shown in told.finished:
-        key = runs.get(run_id, {}).get("key")
+    for run_id, attempt_id, outcome, shown in told.finished:
+        key = runs.get(attempt_id, {}).get("key")
         lines = lines_of(message for message in kept if message.run_id == key)
         # A tab that hears of a run late, after an edit has replaced it, is shown less of it.
         replaced = all(message.run_id != key for message in current)
@@ -98,8 +169,8 @@ def _check_answers(told, stored, current, kept):
             yield "stream differs", f"{shown} was streamed for {lines}"
 
 
-def _check_calls(stored, kept):
-    parts = [part for message in kept for part in message.parts]
+def _check_calls(stored, everything):
+    parts = [part for message in everything for part in message.parts]
     calls = {p.args_as_dict().get("label"): p for p in parts if p.part_kind == "tool-call"}
     approved = {a["tool_call_id"] for a in stored["approvals"] if a["decision"] == "approved"}
     results = [part for part in parts if part.part_kind == "tool-return"]

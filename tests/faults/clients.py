@@ -1,86 +1,25 @@
-"""People with two tabs each, who note down everything that they are told."""
+"""People with two tabs each, and all that they do. Most ask for retries, as the page does."""
 
 import asyncio
 import itertools
 from contextlib import suppress
+from urllib.parse import urlencode
 
-from websockets.exceptions import WebSocketException
+from tests.support.agents import call, hiccup, say, script
 
-from tests.support.agents import call, say, script
-from tests.support.sockets import Closed
+from .checker import MAX_ATTEMPTS, Told
+from .cluster import Unreachable
+from .tabs import Tab, until
 
-from .checker import Finished, Told
-from .cluster import Unreachable, open_socket
-from .screen import BadOrder, Screen
-
-NOT_FOUND = 4404
 #: Few enough that a whole thread fits in the first frame.
 MAX_TURNS = 5
 RESEND_SECONDS = 2
-
-
-async def until(condition, seconds=None):
-    """Wait for a condition, and return whether it came true in time."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            while not condition():
-                await asyncio.sleep(0.02)
-    return bool(condition())
-
-
-class Tab:
-    """Keeps a socket open on one thread, to whichever server will have it."""
-
-    def __init__(self, visit):
-        self.visit, self.told = visit, visit.told
-        self.screen, self.socket, self.turned_away = Screen(), None, False
-        #: The screen at the end of each run.
-        self.ended = {}
-
-    async def stay_open(self):
-        visit = self.visit
-        while True:
-            with suppress(OSError, WebSocketException):
-                server = visit.chance.choice(visit.cluster.servers)
-                socket = await open_socket(server, self.told.thread_id, visit.cookie)
-                try:
-                    while True:
-                        self._note(await socket.receive(timeout=None))
-                        self.socket = socket
-                except Closed as closed:
-                    self.turned_away |= closed.code == NOT_FOUND
-                except BadOrder as error:
-                    self.told.problems.append(("invalid stream", str(error)))
-                finally:
-                    self.socket = None
-                    await socket.close()
-            await asyncio.sleep(0.2)
-
-    async def send(self, frame):
-        if self.socket:
-            with suppress(OSError, WebSocketException):
-                await self.socket.send(frame)
-
-    async def reload(self):
-        if self.socket:
-            await self.socket.close()
-
-    def _note(self, frame):
-        told, run_id = self.told, self.screen.run_id or frame.get("runId")
-        told.frames.append((self.visit.tabs.index(self), frame))
-        self.screen.show(frame)
-        match frame:
-            case {"type": "RUN_STARTED"}:
-                told.accepted.add(run_id)
-            case {"type": "refused", "code": "duplicate"}:
-                told.accepted.add(frame["runId"])
-            case {"type": "refused", "code": code}:
-                self.visit.refusals[frame["runId"]] = code
-            case {"type": "RUN_FINISHED", "outcome": {"type": outcome}}:
-                told.finished.append(Finished(run_id, outcome, self.screen.last_run))
-                self.ended[run_id] = self.screen.lines
-            case {"type": "RUN_ERROR"}:
-                self.ended[run_id] = self.screen.lines
+#: The methods of ``Visit`` that a turn is drawn from.
+TURNS = """
+    ask reload stop send_twice send_two edit resend_old use_tool use_slow_tool use_tools
+    approve_twice approve_twice queue_up submit withdraw walk_away
+    meet_a_hiccup meet_an_outage
+""".split()  # noqa: SIM905
 
 
 class Visit:
@@ -89,15 +28,15 @@ class Visit:
     def __init__(self, cluster, cookie, thread_id, chance, patience):
         self.cluster, self.cookie, self.chance, self.patience = cluster, cookie, chance, patience
         self.told = Told(thread_id)
+        self.retry, self.away = chance.random() < 0.8, False
         self.tabs = [Tab(self), Tab(self)]
         self.refusals = {}
         self._numbers = itertools.count()
 
-    async def pay(self):
+    async def pay(self, turns):
         chance = self.chance
-        turns = [self.ask, self.reload, self.stop, self.send_twice, self.send_two, self.edit]
-        turns += [self.use_tool, self.approve_twice, self.approve_twice, self.resend_old]
-        steps = [self.ask, *chance.choices(turns, k=chance.randrange(MAX_TURNS))]
+        names = ["ask", *chance.choices(turns, k=chance.randrange(MAX_TURNS))]
+        steps = [getattr(self, name) for name in names]
         steps.append(self.delete if chance.random() < 0.2 else self.leave)
         async with asyncio.TaskGroup() as group:
             readers = [group.create_task(tab.stay_open()) for tab in self.tabs]
@@ -116,6 +55,52 @@ class Visit:
     async def use_tool(self):
         await self.ask(call("record", label=self._label(), seconds=self.chance.random() / 2))
 
+    async def use_slow_tool(self):
+        await self.ask(call("record", label=self._label(), seconds=1.5))
+
+    async def use_tools(self):
+        """One that must not run again, and then a slow one that may."""
+        once, repeatable = self._label(), self._label()
+        await self.ask(
+            call("record", label=once), say("And:"), call("look_up", label=repeatable, seconds=1.5)
+        )
+
+    async def meet_a_hiccup(self):
+        await self.ask(hiccup(self._tally()))
+
+    async def meet_an_outage(self):
+        frame = self._prompt(hiccup(self._tally(), times=MAX_ATTEMPTS))
+        self.told.hopeless.add(frame["runId"])
+        await self._see_out(await self._submit(frame))
+
+    async def queue_up(self):
+        frames = [self._prompt(), *(self._prompt(ifBusy="queue") for _ in range(2))]
+        self.told.queues.append([await self._submit(frame) for frame in frames])
+        await self._until_all_is_answered()
+
+    async def withdraw(self):
+        await self._submit(self._prompt())
+        await self._stop(await self._submit(self._prompt(ifBusy="queue")))
+        await self._until_all_is_answered()
+
+    async def submit(self):
+        """The site's own code sends a prompt, and another in a transaction that fails."""
+        first, frame = await self._submit(self._prompt()), self._prompt(retry=True)
+        self.told.rolled_back.add(undone := self._label())
+        await self._call("submit", run_id=undone, prompt="Never mind", roll_back=1)
+        await self._call("submit", run_id=frame["runId"], prompt=frame["prompt"])
+        self.told.accepted.add(frame["runId"])
+        self.told.queues.append([first, frame["runId"]])
+        await self._until_all_is_answered()
+
+    async def walk_away(self):
+        await self._submit(self._prompt())
+        self.away = True
+        for tab in self.tabs:
+            await tab.reload()
+        await self._until_all_is_answered()
+        self.away = False
+
     async def reload(self):
         run_id = await self._submit(self._prompt())
         for tab in self.tabs:
@@ -126,7 +111,7 @@ class Visit:
     async def stop(self):
         run_id = await self._submit(self._prompt(call("record", label=self._label(), seconds=0.3)))
         await asyncio.sleep(self.chance.random())
-        await self.chance.choice(self.tabs).send({"type": "stop", "runId": run_id})
+        await self._stop(run_id)
         await self._see_out(run_id)
 
     async def send_twice(self):
@@ -137,7 +122,10 @@ class Visit:
 
     async def resend_old(self):
         run_id, prompt = self.chance.choice(list(self.told.prompts.items()))
-        await self.chance.choice(self.tabs).send({"runId": run_id, "prompt": prompt})
+        retry = run_id in self.told.retried
+        await self.chance.choice(self.tabs).send(
+            {"runId": run_id, "prompt": prompt, "retry": retry}
+        )
         await self.ask()
 
     async def edit(self):
@@ -152,20 +140,16 @@ class Visit:
         if asked and self.chance.random() < 0.85:  # Otherwise the next prompt denies it.
             entry = {"interruptId": asked[0]["id"], "status": "resolved"}
             resume = [entry | {"payload": {"approved": True}}]
-            frames = [{"runId": self._label(), "resume": resume} for _ in self.tabs]
+            frames = [self._request(resume=resume) for _ in self.tabs]
             self.told.approvals[label] = [frame["runId"] for frame in frames]
             await self._from_both_tabs(frames)
 
     async def delete(self):
         await self._submit(self._prompt())
+        await self._submit(self._prompt(ifBusy="queue"))
         await asyncio.sleep(self.chance.random())
         self.told.deleted = True
-        while True:
-            with suppress(Unreachable):
-                server = self.chance.choice(self.cluster.servers)
-                await self.cluster.call(f"delete-thread/{self.told.thread_id}", server)
-                break
-            await asyncio.sleep(0.2)
+        await self._call("delete-thread")
         await until(lambda: all(tab.turned_away for tab in self.tabs))
         stale = self._prompt()
         for tab in self.tabs:  # Each has reconnected, or been turned away again.
@@ -181,17 +165,44 @@ class Visit:
             outcomes = [done.outcome for done in self.told.finished if done.run_id == run_id]
             if "success" in outcomes and all(run_id in tab.ended for tab in self.tabs):
                 self.told.screens = [tab.ended[run_id] for tab in self.tabs]
+                await until(lambda: not any(tab.screen.queued for tab in self.tabs))
                 return
+
+    def _tally(self):
+        return self.cluster.directory / self._label().replace("/", "-")
 
     def _label(self):
         return f"{self.told.thread_id}/{next(self._numbers)}"
 
     def _prompt(self, *steps, **fields):
-        run_id, words = self._label(), self.chance.randrange(1, 30)
+        frame = self._request(**fields)
+        run_id, words = frame["runId"], self.chance.randrange(1, 30)
         speech = say(run_id + ":{n} ", words, 0.04)
         self.told.prompts[run_id] = script(speech, *steps)
         self.told.answers[run_id] = "".join(f"{run_id}:{n} " for n in range(words))
-        return {"runId": run_id, "prompt": self.told.prompts[run_id], **fields}
+        return frame | {"prompt": self.told.prompts[run_id]}
+
+    def _request(self, **fields):
+        frame = {"runId": self._label(), **({"retry": True} if self.retry else {}), **fields}
+        if frame.get("retry"):
+            self.told.retried.add(frame["runId"])
+        return frame
+
+    async def _stop(self, run_id):
+        self.told.stopped.add(run_id)
+        await self.chance.choice(self.tabs).send({"type": "stop", "runId": run_id})
+
+    async def _call(self, view, **query):
+        while True:
+            with suppress(Unreachable):
+                server = self.chance.choice(self.cluster.servers)
+                path = f"{view}/{self.told.thread_id}?{urlencode(query)}"
+                return await self.cluster.call(path, server)
+            await asyncio.sleep(0.2)
+
+    async def _until_all_is_answered(self):
+        while (await self._call("busy"))["busy"]:
+            await asyncio.sleep(0.5)
 
     async def _from_both_tabs(self, frames):
         for run_id in await asyncio.gather(*map(self._submit, frames, self.tabs)):

@@ -1,11 +1,16 @@
 """Two Daphne processes that serve one site."""
 
 import asyncio
+import atexit
 import http.client
 import json
+import shutil
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from pathlib import Path
 
 from django.conf import settings as django_settings
 
@@ -57,8 +62,8 @@ class Cluster:
 
     def __enter__(self):
         with ExitStack() as stack:
-            self.postgres = stack.enter_context(closing(Postgres(self.directory / "db.log")))
-            self.postgres.start()
+            self.postgres = Postgres(self.directory / "db.log", _migrated())
+            stack.enter_context(closing(self.postgres)).start()
             self.settings["DATABASES"] = {"default": self.postgres.settings}
             if backend := LAYERS[self.layer]:
                 self.redis = stack.enter_context(closing(Redis(self.directory / "redis.log")))
@@ -69,8 +74,6 @@ class Cluster:
             self.servers = self.a, self.b = [
                 Server(self.directory / f"{name}.log", COMMAND, **self.settings) for name in "ab"
             ]
-            if self.a.spawn(["-m", "django", "migrate", "-v", "0"]).wait():
-                raise RuntimeError(self.a.log.read_text())
             if self.lag:
                 self._add_replica(stack)
             for server in self.servers:
@@ -102,6 +105,21 @@ class Cluster:
     async def sign_in(self, name):
         session = (await self.call(f"sign-in/{name}"))["session"]
         return f"{django_settings.SESSION_COOKIE_NAME}={session}"
+
+
+@cache
+def _migrated():
+    """A stopped database with the site's tables, for every cluster to copy."""
+    folder = Path(tempfile.mkdtemp(prefix="conversation-kit-"))
+    atexit.register(shutil.rmtree, folder)
+    postgres = Postgres(folder / "db.log")
+    atexit.register(postgres.close)
+    postgres.start()
+    site = Server(folder / "migrate.log", DATABASES={"default": postgres.settings})
+    if site.spawn(["-m", "django", "migrate", "-v", "0"]).wait():
+        raise RuntimeError(site.log.read_text())
+    postgres.stop()
+    return postgres
 
 
 async def open_socket(server, thread_id, cookie):

@@ -27,8 +27,9 @@ class Screen:
         #: A role and a text for each message id.
         self.messages = {}
         self.interrupts = []
-        #: The id of the run in progress.
-        self.run_id = None
+        self.queued = []
+        #: The id of the run in progress, and of the request that it is an attempt at.
+        self.run_id = self.request_id = None
         self._before_run = 0
         self._open = {}
         self.show(*frames)
@@ -56,9 +57,12 @@ class Screen:
 
         if kind == "thread":
             self.messages, self.run_id, self._open = {}, None, {}
-            self.interrupts = frame["interrupts"]
+            self.interrupts, self.queued = frame["interrupts"], frame["queued"]
             self._add_whole(frame["messages"])
+        elif kind == "queue":
+            self.queued = frame["queued"]
         elif kind == "RUN_STARTED":
+            self.request_id = frame.get("parentRunId", frame["runId"])
             self.run_id, self.interrupts, self._before_run = frame["runId"], [], len(self.messages)
             self._add_whole(frame["input"]["messages"])
         elif kind in STARTS:

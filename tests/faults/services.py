@@ -51,7 +51,8 @@ class Postgres(Service):
     #: The log that is kept lets a replica catch up after a restart.
     options = ("unix_socket_directories=", "wal_keep_size=256MB")
 
-    def __init__(self, log):
+    def __init__(self, log, copy_of=None):
+        self.copy_of = copy_of
         self.initdb = find_program("initdb", folders=POSTGRES_FOLDERS).resolve()
         super().__init__(log)
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
@@ -84,6 +85,8 @@ class Postgres(Service):
         self.process.wait()
 
     def _create(self):
+        if self.copy_of:
+            return self.spawn("cp", "-Rp", self.copy_of.directory / "data", "data")
         options = ["-Ddata", "-Ufaults", "-Atrust", "-EUTF8", "--no-locale", "--no-sync"]
         return self.spawn(self.initdb, *options)
 

@@ -11,9 +11,10 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
-from .checker import check
-from .clients import Visit, until
+from .checker import check, cut_runs
+from .clients import TURNS, Visit
 from .cluster import LEASE_SECONDS, Unreachable, frozen
+from .tabs import until
 
 SERVER_FAULTS = ["kill", "freeze", "terminate"]
 FAULTS = [*SERVER_FAULTS, "restart-postgres", "crash-postgres", "restart-redis", "freeze-redis"]
@@ -27,15 +28,35 @@ class Report:
     tool_runs: int = 0
     #: The runs of the threads that are left, by status.
     endings: Counter = field(default_factory=Counter)
+    #: How the runs that asked for retries ended, by what cut them short.
+    cut: dict = field(default_factory=lambda: defaultdict(Counter))
+    #: The prompts that were told to wait, and those that the site submitted.
+    queued: int = 0
+    submitted: int = 0
     faults: Counter = field(default_factory=Counter)
     #: A thread id, a kind and a detail each.
     problems: list = field(default_factory=list)
 
 
 class Storm:
-    def __init__(self, cluster, *, seed, runs, faults, kinds=FAULTS, clients=12, patience=120):
+    """With ``seeking``, it ends as soon as the checker finds that kind of problem."""
+
+    def __init__(
+        self,
+        cluster,
+        *,
+        seed,
+        runs,
+        faults,
+        kinds=FAULTS,
+        turns=TURNS,
+        clients=12,
+        patience=120,
+        seeking=None,
+    ):
         self.cluster, self.seed, self.runs = cluster, seed, runs
-        self.clients, self.patience = clients, patience
+        self.turns, self.clients, self.patience = turns, clients, patience
+        self.seeking, self._found = seeking, False
         chance = random.Random(seed)
         kinds = [kind for kind in kinds if cluster.redis or "redis" not in kind]
         # Every kind comes up once before any comes up again.
@@ -52,39 +73,46 @@ class Storm:
     async def run(self):
         cookies = [await self.cluster.sign_in(f"client-{n}") for n in range(self.clients)]
         async with asyncio.TaskGroup() as group:
-            for number, cookie in enumerate(cookies):
-                group.create_task(self._chat(number, cookie))
+            self._chats = [group.create_task(self._chat(*client)) for client in enumerate(cookies)]
             for number, (kind, server, seconds) in enumerate(self.plan, 1):
                 # Spread over the runs, and never onto a cluster that is still idle from the last.
                 due = max(self.runs * number // (len(self.plan) + 1), self._accepted() + 5)
-                await until(lambda due=due: self._accepted() >= due or self._stuck())
-                if self._stuck():
+                await until(lambda due=due: self._accepted() >= due or self._over())
+                if self._over():
                     break
                 target = server if kind in SERVER_FAULTS else kind.partition("-")[2]
                 await self._recovering[target].acquire()
                 injecting = group.create_task(self._inject(kind, server, seconds))
                 injecting.add_done_callback(lambda _, t=target: self._recovering[t].release())
-        for visit in self.visits:
+        for visit in () if self.seeking else self.visits:
             await self._check(visit.told)
         return self.report
 
     def _accepted(self):
         return sum(len(visit.told.accepted) for visit in self.visits)
 
-    def _stuck(self):
-        return any(kind == "stuck" for visit in self.visits for kind, _ in visit.told.problems)
+    def _over(self):
+        return self._found or any(
+            kind == "stuck" for visit in self.visits for kind, _ in visit.told.problems
+        )
 
     async def _chat(self, client, cookie):
         for number in itertools.count():
             enough = self._accepted() >= self.runs and self.report.faults.total() == len(self.plan)
-            if enough or self._stuck():
+            if enough or self._over():
                 return
             thread_id = f"c{client}t{number}"
             chance = random.Random(f"{self.seed} {thread_id}")
             self.visits.append(
                 visit := Visit(self.cluster, cookie, thread_id, chance, self.patience)
             )
-            await visit.pay()
+            await visit.pay(self.turns)
+            if self.seeking:
+                await self._check(visit.told)
+                if any(kind == self.seeking for _, kind, _ in self.report.problems):
+                    self._found = True
+                    for chat in self._chats:
+                        chat.cancel()
 
     async def _inject(self, kind, server, seconds):
         postgres, redis = self.cluster.postgres, self.cluster.redis
@@ -124,6 +152,12 @@ class Storm:
         report.runs += len(told.accepted)
         report.tool_runs += len(stored["tool_runs"])
         report.endings.update(run["status"] for run in stored["runs"])
+        report.queued += len(
+            {frame["runId"] for _, frame in told.frames if frame["type"] == "queued"}
+        )
+        report.submitted += len(told.rolled_back)  # Each goes with one that is committed.
+        for cause, ending in cut_runs(told, stored):
+            report.cut[cause][ending] += 1
         if problems := list(check(told, stored)):
             report.problems += [(told.thread_id, *problem) for problem in problems]
             evidence = json.dumps(

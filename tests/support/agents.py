@@ -10,7 +10,14 @@ import json
 import time
 from pathlib import Path
 
-from pydantic_ai import Agent, BinaryContent, RunContext, ToolReturn
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    ModelHTTPError,
+    RunContext,
+    ToolAnnotations,
+    ToolReturn,
+)
 from pydantic_ai.messages import ModelResponse, UserPromptPart
 from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
 
@@ -52,6 +59,11 @@ def call(name, /, **arguments):
 
 def fail(message="secret detail"):
     return ["fail", message]
+
+
+def hiccup(tally, times=1):
+    """Answer 503 the first few times. A file counts them, which works across processes."""
+    return ["hiccup", str(tally), times]
 
 
 def _latest_prompt(messages):
@@ -100,6 +112,11 @@ async def follow_script(messages, info):
                 yield {index: DeltaToolCall(name, json.dumps(arguments))}
             case ["fail", message]:
                 raise RuntimeError(message)
+            case ["hiccup", tally, times]:
+                with Path(tally).open("a") as file:
+                    if file.tell() < times:
+                        file.write("x")
+                        raise ModelHTTPError(503, "scripted")
 
 
 model = FunctionModel(stream_function=follow_script, model_name="scripted")
@@ -123,6 +140,12 @@ def record(label: str, seconds: float = 0) -> str:
     ToolRun.objects.create(label=label)
     time.sleep(seconds)
     return f"recorded {label}"
+
+
+@agent.tool_plain(annotations=ToolAnnotations(idempotent=True))
+def look_up(label: str, seconds: float = 0) -> str:
+    time.sleep(seconds)
+    return f"found {label}"
 
 
 @agent.tool_plain(requires_approval=True)

@@ -1,13 +1,17 @@
 """Each function takes one safeguard out of a server, to show that the checker would notice."""
 
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
+from django.db import connection
 from django.db.models import QuerySet
 from django.db.models.signals import post_save
 
+from conversation_kit import chat
+from conversation_kit.conf import Conf
 from conversation_kit.db.managers import PrimaryQuerySet
-from conversation_kit.models import Run, Tombstone
-from conversation_kit.runs import approvals, settle
+from conversation_kit.models import Run, Tombstone, WaitingPrompt
+from conversation_kit.runs import approvals, dispatch, queue, retries, settle
 from conversation_kit.runs import recovery as recovering
 from conversation_kit.runs.broadcast import broadcaster
 from conversation_kit.runs.log import RunLog
@@ -69,7 +73,78 @@ def primary():
     patch.object(PrimaryQuerySet, "db", QuerySet.db).start()
 
 
+def resuming():
+    """A run that was cut short gets no further attempt."""
+    patch.object(retries, "plan", lambda *args: None).start()
+
+
+def unknown_outcomes():
+    """Any call is repeated if its outcome is unknown."""
+    patch.object(retries, "is_safe_to_repeat", lambda *args: True).start()
+
+
+def finished_calls():
+    """The next attempt begins again from the question."""
+    patch.object(retries, "_finished", lambda *args: 1).start()
+    patch.object(
+        retries, "is_safe_to_repeat", _unless_unanswered(retries.is_safe_to_repeat)
+    ).start()
+
+
+def _unless_unanswered(is_safe):
+    return lambda past, kept, abandoned, progress: is_safe(past, [*kept, *abandoned], [], progress)
+
+
+def attempts():
+    """A run is tried again for ever."""
+    patch.object(Conf, "MAX_RUN_RETRIES", 1000).start()
+
+
+def sweep():
+    """Only a watcher or a notice makes a server look at a thread."""
+    patch.object(dispatch, "_due_threads", list).start()
+
+
+def waiting():
+    """A prompt is called queued before it is in the database."""
+    patch.object(queue, "join", lambda request, stored: queue.Queued(request.run_id)).start()
+
+
+def order():
+    """Any waiting prompt may be the next."""
+
+    def ready():
+        free = WaitingPrompt.objects.filter(queue.untaken()).exclude(thread__runs__live=True)
+        return free.order_by("-pk")
+
+    patch.object(queue, "ready", ready).start()
+
+
+def transactions():
+    """A submitted prompt is committed whatever becomes of its caller's transaction."""
+    submit = chat.submit
+
+    def elsewhere(*args, **kwargs):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(submit, *args, **kwargs)
+            thread.submit(lambda: connection.close())
+
+    patch.object(chat, "submit", elsewhere).start()
+
+
 SAFEGUARDS = {
     take_out.__name__: take_out
-    for take_out in [journal, fencing, recovery, run_ids, decisions, tombstones, positions, primary]
+    for take_out in [
+        *[journal, fencing, recovery, run_ids, decisions, tombstones, positions, primary],
+        *[
+            resuming,
+            unknown_outcomes,
+            finished_calls,
+            attempts,
+            sweep,
+            waiting,
+            order,
+            transactions,
+        ],
+    ]
 }

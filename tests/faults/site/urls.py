@@ -2,10 +2,14 @@
 
 from asgiref.sync import async_to_sync
 from django.contrib.auth import login
+from django.db import transaction
+from django.db.models import Q
 from django.http import JsonResponse
 from django.urls import path
 
-from conversation_kit.models import Approval, ArchivedTurn, Run, Thread
+from conversation_kit import chat
+from conversation_kit.exceptions import Refused
+from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, WaitingPrompt
 from conversation_kit.stores import get_store
 from tests.accounts.models import Account, ToolRun
 from tests.urls import urlpatterns as usual_patterns
@@ -17,21 +21,40 @@ def sign_in(request, name):
 
 
 def stored(request, thread_id):
-    runs, archived, approvals = (
+    runs, archived, approvals, waiting = (
         model.objects.using("default").filter(thread=thread_id).order_by("pk")
-        for model in [Run, ArchivedTurn, Approval]
+        for model in [Run, ArchivedTurn, Approval, WaitingPrompt]
     )
     tool_runs = ToolRun.objects.filter(label__startswith=f"{thread_id}/")
     return JsonResponse(
         {
             "exists": Thread.objects.using("default").filter(pk=thread_id).exists(),
-            "runs": list(runs.values("key", "client_id", "status", "live", "checkpoint")),
+            "runs": list(runs.values()),
+            "waiting": list(waiting.values_list("client_id", flat=True)),
             "conversation": async_to_sync(get_store().load)(thread_id),
-            "archived": list(archived.values_list("messages", flat=True)),
+            "archived": list(archived.values_list("reason", "messages")),
             "approvals": list(approvals.values()),
             "tool_runs": list(tool_runs.values_list("label", flat=True)),
         }
     )
+
+
+def busy(request, thread_id):
+    unanswered = Q(runs__live=True) | Q(waiting_prompts__isnull=False)
+    return JsonResponse(
+        {"busy": Thread.objects.using("default").filter(unanswered, pk=thread_id).exists()}
+    )
+
+
+@transaction.atomic
+def submit(request, thread_id):
+    try:
+        chat.submit(thread_id, request.GET["prompt"], run_id=request.GET["run_id"])
+    except Refused as refusal:
+        if refusal.code != "duplicate":
+            raise
+    transaction.set_rollback("roll_back" in request.GET)
+    return JsonResponse({})
 
 
 def delete_thread(request, thread_id):
@@ -45,6 +68,8 @@ def delete_owner(request, thread_id):
 urlpatterns = [
     path("sign-in/<name>", sign_in),
     path("stored/<thread_id>", stored),
+    path("busy/<thread_id>", busy),
+    path("submit/<thread_id>", submit),
     path("delete-thread/<thread_id>", delete_thread),
     path("delete-owner/<thread_id>", delete_owner),
     *usual_patterns,

@@ -6,15 +6,17 @@ and guarantees apply, and open pages see the run live.
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
 from ag_ui import core
 from asgiref.sync import sync_to_async
+from django.db.models import Model
 from pydantic import TypeAdapter
 from pydantic_ai.messages import ModelMessage
+from pydantic_ai.usage import RunUsage
 
 from . import runs
 from .concurrency import blocking
@@ -66,6 +68,10 @@ class Answer:
     interrupts: Sequence[core.Interrupt]
     #: Whether the provider ended the answer at its limit of length.
     truncated: bool = False
+    #: The ``run_id`` that was passed, or the one that was made for it.
+    run_id: str = ""
+    #: What the run used, with its sub-agents.
+    usage: RunUsage = field(default_factory=RunUsage)
 
 
 def ask(
@@ -76,13 +82,14 @@ def ask(
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
+    subject: Model | None = None,
 ) -> Answer:
     """Ask, and wait for the answer.
 
     With ``user``, the thread has to be theirs or new. Without, the run is the thread's owner's.
     Raises ``Refused``, ``ThreadNotFound`` or ``RunFailed``.
     """
-    return _wait(partial(calls.asking, thread_id, prompt, user, agent, run_id, files))
+    return _wait(partial(calls.asking, thread_id, prompt, user, agent, run_id, subject, files))
 
 
 async def aask(
@@ -93,9 +100,12 @@ async def aask(
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
+    subject: Model | None = None,
 ) -> Answer:
     """The async form of ``ask``. Cancelling it does not stop the run."""
-    return await _await(partial(calls.asking, thread_id, prompt, user, agent, run_id, files))
+    return await _await(
+        partial(calls.asking, thread_id, prompt, user, agent, run_id, subject, files)
+    )
 
 
 def stream(
@@ -106,9 +116,12 @@ def stream(
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
+    subject: Model | None = None,
 ) -> Iterator[core.BaseEvent]:
     """Ask, and return the run's AG-UI events. Leaving them unread does not stop the run."""
-    runner, loop = _start(partial(calls.asking, thread_id, prompt, user, agent, run_id, files))
+    runner, loop = _start(
+        partial(calls.asking, thread_id, prompt, user, agent, run_id, subject, files)
+    )
     return blocking.iterate(_events_of(runner), loop)
 
 
@@ -120,9 +133,12 @@ async def astream(
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
+    subject: Model | None = None,
 ) -> AsyncGenerator[core.BaseEvent, None]:
     """The async form of ``stream``. The run starts when the iteration does."""
-    runner = await _astart(partial(calls.asking, thread_id, prompt, user, agent, run_id, files))
+    runner = await _astart(
+        partial(calls.asking, thread_id, prompt, user, agent, run_id, subject, files)
+    )
     async for event in _events_of(runner):
         yield event
 
@@ -134,13 +150,14 @@ def submit(
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
+    subject: Model | None = None,
 ) -> str:
     """Leave a prompt for a server process to answer, and return its run id.
 
     It is written in the caller's transaction, if there is one.
     Raises ``Refused`` or ``ThreadNotFound``.
     """
-    request = calls.asking(thread_id, prompt, user, agent, run_id).for_owner()
+    request = calls.asking(thread_id, prompt, user, agent, run_id, subject).for_owner()
     limits.check_sizes(request)
     runs.submit(replace(request, retry=True))
     kit_connection().on_commit(partial(runs.nudge, request.thread_id))
@@ -154,9 +171,12 @@ async def asubmit(
     user: User = None,
     agent: str = "default",
     run_id: Id | None = None,
+    subject: Model | None = None,
 ) -> str:
     """The async form of ``submit``."""
-    return await sync_to_async(submit)(thread_id, prompt, user=user, agent=agent, run_id=run_id)
+    return await sync_to_async(submit)(
+        thread_id, prompt, user=user, agent=agent, run_id=run_id, subject=subject
+    )
 
 
 def approve(
@@ -273,4 +293,13 @@ async def _answer(runner: runs.Runner) -> Answer:
         text="\n\n".join(entry.text for entry in said if entry.kind == "assistant" and entry.text),
         interrupts=asks,
         truncated=ended.truncated,
+        run_id=runner.run.client_id,
+        usage=_usage_of(runner),
     )
+
+
+def _usage_of(runner: runs.Runner) -> RunUsage:
+    usage = copy(runner.call.measured_usage())
+    for name in ["input_tokens", "output_tokens", "cost"]:  # A stopped run's are estimated.
+        setattr(usage, name, getattr(runner.run, name))
+    return usage

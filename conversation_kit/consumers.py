@@ -19,6 +19,7 @@ from django.utils import translation
 from django.utils.translation import gettext
 
 from . import runs
+from .access.subjects import SubjectWatch
 from .concurrency.sharing import work_for
 from .concurrency.tasks import give_a_moment
 from .concurrency.workers import in_database_thread, in_site_thread
@@ -76,6 +77,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         self._joined = asyncio.Event()
         self._verified_at = 0.0
         self._own_run = ""
+        self._subject_key, self._subject = "", SubjectWatch()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         reader = asyncio.create_task(self._inbox.fill_from(receive))
@@ -110,6 +112,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         set_script_prefix(request.META["SCRIPT_NAME"])
         self.thread_id = self.scope["url_route"]["kwargs"]["thread_id"]
         self.agent = request.GET.get("agent") or "default"
+        self._subject_key = request.GET.get("subject", "")
         self._html = HtmlFrames(self.thread_id) if request.GET.get("html") == "1" else None
         # A browser that offers subprotocols, to carry a token, needs one of them chosen.
         subprotocol = SUBPROTOCOL if SUBPROTOCOL in self.scope.get("subprotocols", ()) else None
@@ -159,8 +162,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         await (self._check_in_passing() if "type" in data else self._check_sign_in(strict=True))
         if self._closed:
             return
-        blank = RunRequest(thread_id=self.thread_id, identity=self.identity, agent=self.agent)
-        match decoder.decode(data, blank):
+        match decoder.decode(data, self._blank_request()):
             case RunRequest() as request:
                 self._own_run = request.run_id
                 if isinstance(started := await runs.start(request), runs.Queued):
@@ -170,9 +172,19 @@ class ChatConsumer(AsyncWebsocketConsumer):
             case decoder.Ping():
                 await self._send_frame(own_frames.PONG)
 
+    def _blank_request(self) -> RunRequest:
+        return RunRequest(
+            thread_id=self.thread_id,
+            identity=self.identity,
+            agent=self.agent,
+            subject_key=self._subject_key,
+        )
+
     async def _write(self) -> None:
         expiry = asyncio.timeout(_seconds_until(self.identity.expires_at))
         try:
+            if self._subject_key:  # Otherwise the thread's own is checked as it is read.
+                await self._subject.check(self._blank_request())
             with runs.get_hub().watch(self.thread_id, self.identity) as watcher:
                 async with expiry:
                     async for update in watcher.updates():
@@ -223,18 +235,20 @@ class ChatConsumer(AsyncWebsocketConsumer):
         """Close the socket if its user is no longer signed in."""
         try:
             identity = await self._identify()
+            if identity and identity.owner_key == self.identity.owner_key:
+                self.identity = identity
+                if not strict:  # A new run looks the subject up itself.
+                    await self._subject.check(self._blank_request())
+            else:
+                await self._close_with(NOT_SIGNED_IN)
+        except ThreadNotFound:
+            await self._close_with(NOT_FOUND)
         except DatabaseError:
             if strict:
                 raise
-            return
         except Exception:
             logger.exception("Could not check the sign-in on thread %.128r", self.thread_id)
             await self._close_with(UNAVAILABLE)
-            return
-        if identity is None or identity.owner_key != self.identity.owner_key:
-            await self._close_with(NOT_SIGNED_IN)
-        else:
-            self.identity = identity
 
     async def _check_in_passing(self) -> None:
         """A check that is slow holds nothing up, and still closes the socket once it knows."""

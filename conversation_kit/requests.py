@@ -3,13 +3,16 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ag_ui.core import Context, Tool
 from pydantic_ai.messages import ModelMessage, UserContent
 
 from .identity import Identity, User
 from .storage.threads import StoredThread
+
+if TYPE_CHECKING:
+    from .assistants import BillingAccount
 
 __all__ = ["Decision", "RunRequest"]
 
@@ -44,6 +47,14 @@ class RunRequest:
     run_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     #: An alias. By the time middleware runs, it is the one the thread began with.
     agent: str = "default"
+    #: The primary key that the client named as the subject, not yet looked up.
+    subject_key: str = ""
+    #: The object that the thread is about, from the assistant's ``get_subjects``.
+    subject: Any = None
+    #: What ``get_billing_account`` returned.
+    account: "BillingAccount | None" = None
+    #: A key of ``get_model_choices``, or nothing.
+    model_choice: str = ""
 
     #: The text of the new turn.
     prompt: str = ""

@@ -13,6 +13,7 @@ from django.utils.module_loading import import_string
 from django.utils.translation import gettext
 
 from conversation_kit.assistants import PendingCall, call_hook, call_hook_blocking, get_assistant
+from conversation_kit.concurrency.workers import in_site_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.identity import Identity, User
@@ -77,7 +78,14 @@ def own_attachments(identity: Identity) -> QuerySet[Attachment]:
 
 
 async def open_thread(thread_id: str, identity: Identity) -> StoredThread:
-    """Read a thread that is theirs or new. Any other raises ``ThreadNotFound``."""
+    """Read a thread that is open to them, or new. Any other raises ``ThreadNotFound``."""
+    stored = await own_thread(thread_id, identity)
+    await subjects.asubject_for(RunRequest(thread_id=thread_id, identity=identity), stored.row)
+    return stored
+
+
+async def own_thread(thread_id: str, identity: Identity) -> StoredThread:
+    """``open_thread``, for a caller that looks the subject up itself."""
     stored = await read_thread(thread_id)
     check_owns(thread_id, identity, stored.row, stored.history.text)
     return stored
@@ -161,6 +169,17 @@ def check_may_attach(alias: str) -> None:
     aliases = [alias] if alias in conf.AGENTS else conf.AGENTS
     if not any(get_assistant(alias).allow_attachments for alias in aliases):
         raise Refused("forbidden", gettext("This chat does not take files."))
+
+
+def check_may_redo(alias: str) -> None:
+    if not get_assistant(alias).allow_redo:
+        raise Refused("forbidden", gettext("Messages in this chat cannot be edited or redone."))
+
+
+async def check_in_scope(actor: User, thread_id: str) -> None:
+    """For someone who acts on another's thread from outside the admin."""
+    if conf.STAFF_SCOPE and not await in_site_thread(reaches, actor, thread_id):
+        raise ThreadNotFound(thread_id)
 
 
 async def check_may_chat(request: RunRequest) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from typing import Any, Self
 
-from django.db.models import Count, Expression, F, Q, QuerySet, Sum
+from django.db.models import Count, Expression, F, Q, QuerySet, Sum, Value
 
 from conversation_kit.models import Run, Spend
 
@@ -66,6 +66,14 @@ class Ledger:
     def total(self) -> Total:
         sums = (_total(rows.aggregate(**_sums(rows))) for rows in self)
         return sum(sums, Total())
+
+    def tokens_and_cost(self) -> tuple[int, Decimal]:
+        """Return what a budget counts, in one query."""
+        sums = {"tokens": Sum(F("input_tokens") + F("output_tokens")), "dollars": Sum("cost")}
+        runs, spends = (rows.values(table=Value(1)).annotate(**sums) for rows in self)
+        rows = list(runs.union(spends, all=True))
+        tokens = sum(int(row["tokens"] or 0) for row in rows)
+        return tokens, sum((row["dollars"] or 0 for row in rows), Decimal(0))
 
     def by(self, group: F | Expression) -> dict[Any, Total]:
         """Return the total for each value of an expression, the most tokens first."""

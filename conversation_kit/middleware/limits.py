@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db.models import F, Q, Sum
+from django.db.models import Q
 from django.template.defaultfilters import filesizeformat
 from django.utils import formats, timezone
 from django.utils.translation import gettext
 
 from conversation_kit import history
 from conversation_kit.assistants import Budget, call_hook, get_assistant
+from conversation_kit.billing.ledger import Ledger
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
@@ -47,10 +48,13 @@ async def check_budgets(request: RunRequest) -> None:
 
 
 async def _budget_checks(request: RunRequest) -> list[Callable[[], None]]:
-    if not (payer := request.identity.payer):
-        return []
-    budgets = await call_hook(get_assistant(request.agent).get_budgets, request.user)
-    return [partial(_check_budget, payer, budget) for budget in budgets]
+    checks: list[Callable[[], None]] = []
+    if payer := request.identity.payer:
+        budgets = await call_hook(get_assistant(request.agent).get_budgets, request.user)
+        checks += [partial(_check_budget, budget, payer=payer) for budget in budgets]
+    if account := request.account:
+        checks += [partial(_check_budget, b, account=account.key) for b in account.budgets]
+    return checks
 
 
 def check_sizes(request: RunRequest) -> None:
@@ -90,14 +94,17 @@ def _check_rate(request: RunRequest) -> None:
         raise Refused("rate_limited", message)
 
 
-def _check_budget(payer: str, budget: Budget) -> None:
+def _check_budget(budget: Budget, **whose: str) -> None:
     start, end = _period(budget)
-    runs = Run.objects.filter(payer=payer, started_at__gte=start)
-    used = runs.aggregate(tokens=Sum(F("input_tokens") + F("output_tokens")), cost=Sum("cost"))
-    caps = {"tokens": budget.tokens, "cost": budget.cost}
-    if any(cap is not None and (used[unit] or 0) >= cap for unit, cap in caps.items()):
+    tokens, cost = Ledger().filter(started_at__gte=start, **whose).tokens_and_cost()
+    caps = [(tokens, budget.tokens), (cost, budget.cost)]
+    if any(cap is not None and used >= cap for used, cap in caps):
         resets = f"{formats.date_format(end, 'DATETIME_FORMAT')} {end.tzname() or ''}".strip()
-        message = gettext("You have reached your usage limit. It resets on %(time)s.")
+        message = (
+            gettext("Your account has reached its shared usage limit. It resets on %(time)s.")
+            if "account" in whose
+            else gettext("You have reached your usage limit. It resets on %(time)s.")
+        )
         raise Refused("over_budget", message % {"time": resets})
 
 

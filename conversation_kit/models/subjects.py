@@ -40,7 +40,13 @@ def being_about(subjects: models.Model | QuerySet[Any]) -> Q:
         return Q(subject_type=type_of(subjects.model), subject_id__in=_keys_of(subjects))
     if not isinstance(subjects, models.Model):
         raise TypeError(f"A subject is a model instance, not {subjects!r}.")
-    return Q(subject_type=type_of(subjects._meta.model), subject_id=key_of(subjects))
+    return Q(**columns_for(subjects))
+
+
+def columns_for(subject: models.Model | None) -> dict[str, Any]:
+    if subject is None:
+        return {}
+    return {"subject_type": type_of(subject._meta.model), "subject_id": key_of(subject)}
 
 
 def type_of(model: type[models.Model]) -> ContentType:

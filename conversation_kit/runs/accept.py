@@ -6,22 +6,22 @@ import uuid
 from dataclasses import replace
 
 from django.db import Error as DatabaseError
-from django.utils.translation import gettext
 
 from conversation_kit import signals
 from conversation_kit.access import policy
-from conversation_kit.assistants import get_assistant
 from conversation_kit.concurrency.sharing import working_for
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, ThreadNotFound, busy, unavailable
 from conversation_kit.identity import Identity
 from conversation_kit.middleware.chain import chain
-from conversation_kit.models import Run
+from conversation_kit.models import Run, Thread
+from conversation_kit.models.subjects import key_of
 from conversation_kit.requests import RunRequest
 from conversation_kit.storage.threads import StoredThread
 
 from . import approvals
+from .admission import admit
 from .claim import Claim, Outdated, claim
 from .execute import Runner
 from .hub import get_hub, nudge
@@ -41,7 +41,7 @@ async def start(request: RunRequest) -> Runner | Queued:
     """
     try:
         with working_for(request.identity.payer, request.thread_id):
-            request = await _admit(request, await read(request))
+            request = await admit(request, await read(request))
             started: Runner | Queued = await chain(tuple(conf.MIDDLEWARE), commit)(request)
     except ThreadNotFound:
         raise
@@ -66,9 +66,9 @@ async def stop(thread_id: str, identity: Identity, run_id: str | None = None) ->
 
 
 async def read(request: RunRequest) -> StoredThread:
-    stored = await policy.open_thread(request.thread_id, request.identity)
+    stored = await policy.own_thread(request.thread_id, request.identity)
     if stored.live and await get_hub().recover(request.thread_id):
-        stored = await policy.open_thread(request.thread_id, request.identity)
+        stored = await policy.own_thread(request.thread_id, request.identity)
     return stored
 
 
@@ -81,23 +81,6 @@ async def commit(request: RunRequest) -> Runner | Queued:
 async def announce_refusal(request: RunRequest, refusal: Refused) -> None:
     ids = {"thread_id": request.thread_id, "run_id": request.run_id}
     await announce(signals.run_refused, refusal=refusal, **ids)
-
-
-async def _admit(request: RunRequest, stored: StoredThread) -> RunRequest:
-    alias = stored.row.agent if stored.row else request.agent
-    if alias not in conf.AGENTS:
-        raise Refused("invalid", gettext("This site has no agent of that name."))
-    assistant, sent = get_assistant(alias), request.untrusted
-    request = replace(
-        request,
-        agent=alias,
-        stored=stored,
-        tools=sent.tools if assistant.accept_client_tools else (),
-        context=sent.context if assistant.accept_client_context else (),
-        state=sent.state if assistant.accept_client_state else None,
-    )
-    await policy.check_may_chat(request)
-    return request
 
 
 async def _commit(request: RunRequest) -> Runner | Queued:
@@ -123,7 +106,12 @@ async def _claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Clai
             if not attempts_left:
                 raise
         stored = await read(request)
-        if stored.row and stored.row.agent != request.agent:
-            break  # Created meanwhile, for an agent whose rules this request has not passed.
+        if stored.row and not request.stored.row and not _was_meant(stored.row, request):
+            break  # Created meanwhile, with rules that this request has not passed.
         request = replace(request, stored=stored)
     raise busy()
+
+
+def _was_meant(thread: Thread, request: RunRequest) -> bool:
+    key = "" if request.subject is None else key_of(request.subject)
+    return (thread.agent, thread.subject_id) == (request.agent, key)

@@ -61,7 +61,9 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim | que
         client_id=request.run_id,
         owner_id=request.user.pk,
         payer=request.identity.payer,
+        account=request.account.key if request.account else "",
         agent=request.agent,
+        model_choice=request.model_choice,
         live=True,
         holder=holder,
         heartbeat_at=Now(),
@@ -137,6 +139,7 @@ def _new_turn(request: RunRequest, run: Run, resent: int | None) -> Claim:
     ]
     message_id, kept = request.message_id if resent is None else "", []
     if again := redo.redo_of(request, resent):
+        policy.check_may_redo(request.agent)
         text = text or ([again.text] if again.text else [])
         files = [*again.files, *(file for file in files if file not in again.files)]
         run.replaces = history.prompt_id(past[again.index], again.index)

@@ -10,7 +10,6 @@ from django.dispatch import Signal
 from pydantic_ai.exceptions import RunCancelled
 
 from conversation_kit import signals
-from conversation_kit.access import policy
 from conversation_kit.concurrency.sharing import working_for
 from conversation_kit.concurrency.tasks import give_a_moment
 from conversation_kit.conf import conf
@@ -20,6 +19,7 @@ from conversation_kit.models import Run
 from conversation_kit.text.cleaning import database_safe
 
 from . import approvals, failures
+from .admission import readmit
 from .agent.call import AgentCall
 from .checkpoints import Checkpoint
 from .claim import Claim
@@ -140,7 +140,8 @@ class Runner:
         """A request that has waited may have lost its access, or its budget."""
         if self.request.waited or self.run.attempt > 1:
             try:
-                await policy.check_may_still_chat(self.request)
+                self.request = await readmit(self.request)
+                self.call.claim = replace(self.claim, request=self.request)
                 await limits.check_budgets(self.request)
             except Refused as refusal:
                 return refusal

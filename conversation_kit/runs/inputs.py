@@ -13,6 +13,7 @@ from pydantic import BaseModel, JsonValue
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 from conversation_kit import history
+from conversation_kit.assistants import BillingAccount
 from conversation_kit.concurrency.locale import RequestLocale
 from conversation_kit.history import ParsedHistory
 from conversation_kit.identity import Identity
@@ -26,6 +27,7 @@ class Fields(BaseModel):
 
     run_id: str
     agent: str = "default"
+    model_choice: str = ""
     prompt: str = ""
     message_id: str = ""
     attachments: list[uuid.UUID] = []
@@ -44,6 +46,8 @@ class RunInput(BaseModel):
     #: The seed, and a message that holds the inline files, as Pydantic AI's JSON.
     history: str = ""
     files: str = ""
+    #: The key of the billing account. The subject is the thread's.
+    account: str = ""
     network: str = ""
     language: str | None = None
     time_zone: str = ""
@@ -55,6 +59,7 @@ class RunInput(BaseModel):
         return RunRequest(
             thread_id=thread_id,
             identity=replace(owner, network=self.network),
+            account=BillingAccount(self.account) if self.account else None,
             history=ParsedHistory.parse(self.history).messages,
             files=[file for holder in holders if holder for file in holder.content],
             **fields,
@@ -79,6 +84,7 @@ def dump(request: RunRequest) -> str:
             request=Fields.model_validate(request, from_attributes=True),
             history=history.dump(request.history) if request.history else "",
             files=history.dump(files) if files else "",
+            account=request.account.key if request.account else "",
             network=request.identity.network,
             language=locale.language,
             time_zone=str(locale.time_zone),

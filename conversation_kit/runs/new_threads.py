@@ -2,6 +2,7 @@
 
 from conversation_kit.exceptions import ThreadNotFound
 from conversation_kit.models import Thread, Tombstone
+from conversation_kit.models.subjects import columns_for
 from conversation_kit.requests import RunRequest
 from conversation_kit.text.cleaning import as_title
 
@@ -13,6 +14,7 @@ def create_thread(request: RunRequest) -> Thread:
         owner_id=request.user.pk,
         guest=request.identity.guest,
         agent=request.agent,
+        **columns_for(request.subject),
         # A title is shown to staff, so it never quotes what the middleware has yet to see.
         title="" if request.waited else as_title(request.prompt),
     )

@@ -13,7 +13,7 @@ from django.utils.translation import gettext
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 from conversation_kit import history
-from conversation_kit.access import policy
+from conversation_kit.access import policy, subjects
 from conversation_kit.conf import conf
 from conversation_kit.db.transactions import kit_connection, write_transaction
 from conversation_kit.exceptions import Refused, busy, duplicate
@@ -75,6 +75,7 @@ def submit(request: RunRequest) -> None:
     with transaction.atomic(connection.alias) if nested else write_transaction():
         thread = _thread_for(request)
         policy.check_owns(request.thread_id, request.identity, thread)
+        subjects.subject_for(request, thread)
         if thread.runs.filter(client_id=request.run_id).exists():
             raise duplicate()
         _add(request, input=inputs.dump(replace(request, agent=thread.agent)))
@@ -155,6 +156,8 @@ def _thread_for(request: RunRequest) -> Thread:
     policy.check_owns(
         request.thread_id, request.identity, None, get_backend().read_text(request.thread_id)
     )
+    if subjects.subject_for(request, None) is None:
+        subjects.check_needs_none(request)
     with suppress(IntegrityError), transaction.atomic(kit_connection().alias):
         return create_thread(replace(request, waited=True))
     return find()

@@ -192,6 +192,7 @@ class AgentCall:
             "deferred_tool_results": approvals.results(claim.calls) if claim.calls else None,
             "run_id": str(claim.run.key),
             "user_id": None if request.user.pk is None else str(request.user.pk),
+            "model": await call_hook(assistant.get_language_model, request),
             "deps": await call_hook(assistant.get_deps, request),
             "usage_limits": await call_hook(assistant.get_usage_limits, request),
             "toolsets": [ExternalToolset(client_tools)] if client_tools else None,

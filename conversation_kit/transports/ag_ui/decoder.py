@@ -51,6 +51,7 @@ class ShortForm(BaseModel):
     prompt: str = ""
     history: list[Any] | None = None
     replace: str = ""
+    model: str | None = None
     attachments: list[uuid.UUID] = []
     resume: list[core.ResumeEntry] = []
 
@@ -128,6 +129,7 @@ def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
         request,
         prompt=form.prompt,
         replace=form.replace,
+        model_choice=form.model or "",
         attachments=form.attachments,
         decisions=[_decision(entry) for entry in form.resume],
         untrusted=Untrusted(history=history.load(form.history) if form.history else ()),

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from channels.db import aclose_old_connections
@@ -22,6 +23,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from conversation_kit import runs
+from conversation_kit.access.subjects import SubjectWatch
 from conversation_kit.concurrency import blocking
 from conversation_kit.concurrency.sharing import work_for
 from conversation_kit.concurrency.workers import in_site_thread
@@ -71,7 +73,7 @@ async def _respond(request: HttpRequest) -> HttpResponseBase:
     except Refused as error:
         refusal = error
     except ThreadNotFound:
-        refusal = Refused("not_found", gettext("There is no such chat."))
+        refusal = _missing()
     except DatabaseError:
         logger.warning("The database failed a request to %s", request.path)
         refusal = unavailable()
@@ -100,24 +102,31 @@ async def _act(request: HttpRequest, identity: Identity, data: dict[str, Any]) -
     if not (isinstance(thread_id, str) and re.fullmatch(THREAD_ID_PATTERN, thread_id)):
         raise Refused("invalid", "threadId must be 1 to 128 ASCII letters, digits, - and _.")
     work_for(identity.payer, thread_id)
-    agent = request.GET.get("agent") or "default"
-    match decoder.decode(data, RunRequest(thread_id=thread_id, identity=identity, agent=agent)):
+    blank = RunRequest(
+        thread_id=thread_id,
+        identity=identity,
+        agent=request.GET.get("agent") or "default",
+        subject_key=request.GET.get("subject", ""),
+    )
+    match decoder.decode(data, blank):
         case RunRequest() as asked if data.get("messages") == [] and not asked.decisions:
-            return await _stream(request, identity, streams.rejoin(asked))
+            await SubjectWatch().check(blank)
+            return await _stream(request, blank, streams.rejoin(asked))
         case RunRequest() as asked:
             if isinstance(started := await runs.start(asked), runs.Queued):
                 return JsonResponse(own_frames.queued(started), status=202)
-            return await _stream(request, identity, streams.run(started, asked))
+            return await _stream(request, blank, streams.run(started, asked))
         case decoder.Stop(run_id):
+            await SubjectWatch().check(blank)
             await runs.stop(thread_id, identity, run_id)
     return HttpResponse(status=204)
 
 
 async def _stream(
-    request: HttpRequest, identity: Identity, batches: AsyncGenerator[list[Frame], None]
+    request: HttpRequest, asked: RunRequest, batches: AsyncGenerator[list[Frame], None]
 ) -> StreamingHttpResponse:
     first = await anext(batches)  # Up to here, a refusal can still have a status.
-    chunks = _chunks(request, identity, first, batches)
+    chunks = _chunks(request, asked, first, batches)
     if not isinstance(request, ASGIRequest):
         content = blocking.iterate(chunks, asyncio.get_running_loop())
         return StreamingHttpResponse(content, headers=HEADERS)
@@ -128,11 +137,11 @@ async def _stream(
 
 async def _chunks(
     request: HttpRequest,
-    identity: Identity,
+    asked: RunRequest,
     first: list[Frame],
     batches: AsyncIterator[list[Frame]],
 ) -> AsyncGenerator[str, None]:
-    signed_in = asyncio.ensure_future(_while_signed_in(request, identity))
+    signed_in = asyncio.ensure_future(_while_signed_in(request, asked))
     coming = asyncio.ensure_future(anext(batches, None))
     try:
         yield _encode(first)
@@ -151,22 +160,31 @@ async def _chunks(
                 yield _encode(events)
     except Refused as refusal:
         yield _encode([{"type": "RUN_ERROR", "code": refusal.code, "message": refusal.message}])
+    except ThreadNotFound:
+        yield _encode([{"type": "RUN_ERROR", "code": "not_found", "message": _missing().message}])
     finally:
         signed_in.cancel()
         coming.cancel()
 
 
-async def _while_signed_in(request: HttpRequest, identity: Identity) -> None:
+async def _while_signed_in(request: HttpRequest, asked: RunRequest) -> None:
     """Return once the sign-in has ended. It runs beside the stream, which never waits for it."""
-    now: Identity | None = identity
+    subject = SubjectWatch()
+    now: Identity | None = asked.identity
     with suppress(TimeoutError):
-        while now and now.owner_key == identity.owner_key:
+        while now and now.owner_key == asked.identity.owner_key:
             left = now.expires_at.timestamp() - time.time() if now.expires_at else None
             async with asyncio.timeout(left):
                 await asyncio.sleep(RECHECK_SECONDS)
                 with suppress(DatabaseError):
                     key = request.session.session_key
                     now = await in_site_thread(handshake.identify_afresh, request, key)
+                    if now and now.owner_key == asked.identity.owner_key:
+                        await subject.check(replace(asked, identity=now))
+
+
+def _missing() -> Refused:
+    return Refused("not_found", gettext("There is no such chat."))
 
 
 def _signed_out() -> Refused:

@@ -7,12 +7,14 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.files import File
+from django.db.models import Model
 from django.db.transaction import TransactionManagementError
 
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.exceptions import Refused
 from conversation_kit.identity import User
 from conversation_kit.models import THREAD_ID_PATTERN
+from conversation_kit.models.subjects import key_of
 from conversation_kit.text.cleaning import fix_surrogates
 from conversation_kit.transports.ag_ui.decoder import run_id_of
 
@@ -53,6 +55,12 @@ def files(value: Files) -> Files:
     if not (isinstance(value, Sequence) and all(isinstance(file, File) for file in value)):
         raise TypeError("files must be a list of django.core.files.File objects.")
     return value
+
+
+def subject_key(subject: Model | None) -> str:
+    if not isinstance(subject, Model | None):
+        raise TypeError(f"subject must be a model instance, not {type(subject).__name__}.")
+    return "" if subject is None else key_of(subject)
 
 
 def identifier(name: str, value: Id) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from django.db.models import Model
 from django.utils.translation import gettext
 
 from conversation_kit import runs
@@ -53,12 +54,20 @@ class Call:
 
 
 def asking(
-    thread_id: Id, prompt: str, user: User, agent: str, run_id: Id | None, files: Files = ()
+    thread_id: Id,
+    prompt: str,
+    user: User,
+    agent: str,
+    run_id: Id | None,
+    subject: Model | None,
+    files: Files = (),
 ) -> Call:
     request = RunRequest(
         thread_id=checked.thread_id(thread_id),
         identity=Identity() if user is None else Identity(user=checked.saved_user(user)),
         agent=agent,
+        subject=subject,
+        subject_key=checked.subject_key(subject),
         prompt=checked.text("prompt", prompt),
         run_id=checked.run_id(run_id),
     )

@@ -1,0 +1,83 @@
+"""What the assistant says of a request: whether it may run, its subject, model and payer."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.utils.translation import gettext
+
+from conversation_kit import history
+from conversation_kit.access import policy, subjects
+from conversation_kit.assistants import BillingAccount, call_hook, get_assistant
+from conversation_kit.concurrency.workers import in_database_thread, in_site_thread
+from conversation_kit.conf import conf
+from conversation_kit.exceptions import Refused
+from conversation_kit.history import transcript
+from conversation_kit.models import Run
+from conversation_kit.requests import RunRequest
+from conversation_kit.storage.threads import StoredThread
+
+
+async def admit(request: RunRequest, stored: StoredThread) -> RunRequest:
+    """Return the request as the middleware gets it."""
+    if request.approver:
+        await policy.check_in_scope(request.approver, request.thread_id)
+    alias = stored.row.agent if stored.row else request.agent
+    if alias not in conf.AGENTS:
+        raise Refused("invalid", gettext("This site has no agent of that name."))
+    assistant, sent = get_assistant(alias), request.untrusted
+    request = replace(
+        request,
+        agent=alias,
+        stored=stored,
+        tools=sent.tools if assistant.accept_client_tools else (),
+        context=sent.context if assistant.accept_client_context else (),
+        state=sent.state if assistant.accept_client_state else None,
+    )
+    subject = await _subject(request, is_owner_here=not (request.waited or request.approver))
+    await policy.check_may_chat(request)
+    if not stored.row and subject is None and subjects.has_subjects(alias):
+        await in_site_thread(subjects.check_needs_none, request)
+    if not assistant.allow_attachments and _has_files(request):
+        policy.check_may_attach(alias)
+    choices = await call_hook(assistant.get_model_choices, request.user)
+    if request.model_choice and request.model_choice not in choices:
+        raise Refused("invalid", gettext("That model is not on offer."))
+    if choices and stored.pending and not (request.model_choice or request.prompt):
+        paused = Run.objects.filter(pk=stored.last_run).values_list("model_choice", flat=True)
+        request = replace(request, model_choice=await in_database_thread(paused.first) or "")
+    return await _completed(request, subject, choices)
+
+
+async def readmit(request: RunRequest) -> RunRequest:
+    """Ask again for a request that was stored. Its sender may have lost their access since."""
+    await policy.check_may_still_chat(request)
+    subject = await _subject(request, is_owner_here=False)
+    choices = await call_hook(get_assistant(request.agent).get_model_choices, request.user)
+    return await _completed(request, subject, choices)
+
+
+async def _subject(request: RunRequest, *, is_owner_here: bool) -> Any:
+    try:
+        return await subjects.asubject_for(request, request.stored.row)
+    except subjects.SubjectLost:
+        if is_owner_here:
+            raise
+        message = gettext("The chat's owner no longer has access to what it is about.")
+        raise Refused("forbidden", message) from None
+
+
+async def _completed(request: RunRequest, subject: Any, choices: Any) -> RunRequest:
+    choice = request.model_choice if request.model_choice in choices else ""
+    if subject is not None or request.subject is not None or choice != request.model_choice:
+        request = replace(request, subject=subject, model_choice=choice)
+    account: object = await call_hook(get_assistant(request.agent).get_billing_account, request)
+    if not isinstance(account, BillingAccount | None):
+        raise TypeError("get_billing_account returns a BillingAccount or None.")
+    return request if account == request.account else replace(request, account=account)
+
+
+def _has_files(request: RunRequest) -> bool:
+    seed = () if request.stored.messages else request.untrusted.history
+    questions = (message for message in seed if history.prompt_of(message))
+    seeded = any(transcript.words_and_files(question)[1] for question in questions)
+    return bool(request.attachments or request.untrusted.files or seeded)

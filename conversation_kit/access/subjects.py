@@ -65,7 +65,7 @@ def named(identity: Identity, alias: str, key: str) -> Model:
 
 def subject_for(request: RunRequest, thread: Thread | None) -> Model | None:
     """Return what a thread is about, or will be. Raises ``ThreadNotFound`` unless theirs."""
-    own_key = thread.subject_id if thread else ""
+    own_key = (thread and thread.subject_id) or ""
     if not (own_key or request.subject_key):
         return None
     subjects = offered_to(request.identity, thread.agent if thread else request.agent)

@@ -89,7 +89,18 @@ class Migration(migrations.Migration):
             model_name="thread",
             name="subject_id",
             field=conversation_kit.models.base.ExactCharField(
-                db_default="", default="", editable=False, max_length=255
+                editable=False, max_length=255, null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="thread",
+            name="title_by",
+            field=models.CharField(
+                choices=[("model", "model"), ("owner", "owner")],
+                db_default="",
+                default="",
+                editable=False,
+                max_length=8,
             ),
         ),
         migrations.AddField(

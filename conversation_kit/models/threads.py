@@ -24,6 +24,10 @@ THREAD_ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"
 class Thread(KitModel):
     """One chat: its owner, and its whole conversation as one text."""
 
+    class TitleBy(models.TextChoices):
+        MODEL = "model", _("model")
+        OWNER = "owner", _("owner")
+
     id = ExactCharField(
         _("id"),
         primary_key=True,
@@ -46,11 +50,13 @@ class Thread(KitModel):
     subject_type = models.ForeignKey(
         ContentType, models.PROTECT, null=True, editable=False, related_name="+", db_index=False
     )
-    subject_id = ExactCharField(
-        max_length=MAX_SUBJECT_KEY_CHARS, default="", db_default="", editable=False
-    )
+    subject_id = ExactCharField(max_length=MAX_SUBJECT_KEY_CHARS, null=True, editable=False)
     subject = GenericForeignKey("subject_type", "subject_id")
     title = models.CharField(_("title"), max_length=200, blank=True)
+    # Who chose the title. Nobody, while it quotes the first question.
+    title_by = models.CharField(
+        max_length=8, choices=TitleBy, default="", db_default="", editable=False
+    )
     # As of the last run, so that lists need not read the conversation.
     message_count = models.PositiveIntegerField(_("messages"), null=True, editable=False)
     # The size of the text that the search passages were made from. NULL while there are none.

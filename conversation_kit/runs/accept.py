@@ -113,5 +113,5 @@ async def _claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Clai
 
 
 def _was_meant(thread: Thread, request: RunRequest) -> bool:
-    key = "" if request.subject is None else key_of(request.subject)
+    key = None if request.subject is None else key_of(request.subject)
     return (thread.agent, thread.subject_id) == (request.agent, key)

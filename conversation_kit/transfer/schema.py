@@ -165,6 +165,7 @@ class ThreadRecord(Row):
     agent: Text = column(100)
     subject: SubjectRecord | None = None
     title: Text = column(200)
+    title_by: Literal["", "model", "owner"] = ""
     message_count: Count | None
     created_at: Moment
     updated_at: Moment

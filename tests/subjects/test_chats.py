@@ -51,7 +51,7 @@ async def test_a_new_thread_needs_one_and_an_older_thread_does_not(acme, connect
         await chat.asubmit("new", "Hi", user=acme.customer)
     for query in ["", f"subject={acme.ticket.pk}"]:
         assert text_of(await (await connect("old", query=query)).ask("Hi")) == "You said: Hi"
-    assert [(t.pk, t.subject_id) async for t in Thread.objects.all()] == [("old", "")]
+    assert [(t.pk, t.subject_id) async for t in Thread.objects.all()] == [("old", None)]
 
 
 async def test_another_models_object_with_the_same_key_is_not_it(acme, hub, monkeypatch):

@@ -87,7 +87,7 @@ def thread(request: HttpRequest, identity: Identity, thread_id: str) -> HttpResp
                 raise Http404
         return HttpResponse(status=204)
     title = as_title(body_as(Renaming, request).title, MAX_TITLE_CHARS)
-    if not own.update(title=title):
+    if not own.update(title=title, title_by=Thread.TitleBy.OWNER):
         raise Http404
     return JsonResponse({"id": thread_id, "title": title})
 

@@ -211,8 +211,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         if isinstance(update, runs.Snapshot):
             frame = own_frames.thread(update)
             return await self._html.for_snapshot(update, frame) if self._html else [frame]
-        frames = encoder.frames(update)
-        return await self._html.for_events(frames) if self._html else frames
+        return await self._html.for_events(update) if self._html else encoder.frames(update)
 
     async def _check_before(self, update: runs.Update) -> None:
         is_due = time.monotonic() - self._verified_at > RECHECK_SECONDS

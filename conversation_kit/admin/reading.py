@@ -25,6 +25,7 @@ from conversation_kit.text.cleaning import database_safe
 from conversation_kit.transports.ag_ui import encoder
 
 from . import figures
+from .activities import ShownActivity
 from .landing import Sought, archived_entries, archived_messages
 from .marking import marked
 
@@ -82,6 +83,7 @@ class ShownEntry:
     tool_name: SafeString
     remarks: Sequence[str]
     files: Sequence[ShownFile]
+    activities: Sequence[ShownActivity]
     feedback: Feedback | None
 
 
@@ -176,7 +178,10 @@ class Reader:
             tool_name=marked(escape(entry.tool_name), terms),
             is_cut=len(text) > MAX_CHARACTERS,
             remarks=documents.remarks(entry),
-            files=[self._file(entry, number, stored) for number in range(len(entry.files))],
+            files=[
+                self._file(entry, n, stored) for n, f in enumerate(entry.files) if not f.is_cited
+            ],
+            activities=[ShownActivity.of(activity) for activity in entry.activities],
             feedback=None if is_superseded else self.feedback.get(entry.id),
         )
 

@@ -18,7 +18,8 @@ def attach(ids: Sequence[uuid.UUID], thread_id: str, identity: Identity) -> list
     """Tie the sender's own uploads to a thread, and return references to them."""
     if not ids:
         return []
-    usable = policy.own_attachments(identity).filter(Q(thread=None) | Q(thread=thread_id))
+    uploads = policy.own_attachments(identity).filter(is_download=False)
+    usable = uploads.filter(Q(thread=None) | Q(thread=thread_id))
     found = usable.select_for_update().in_bulk(ids)
     if len(found) < len(set(ids)):
         raise Refused("invalid", gettext("An attachment was not found. Attach it again."))

@@ -96,5 +96,5 @@ class InlineFile(ThreadFile):
 
 
 def stored_files(thread_id: str) -> list[ThreadFile]:
-    rows = Attachment.objects.filter(thread=thread_id).order_by("created_at", "pk")
-    return [StoredFile(row) for row in rows]
+    rows = Attachment.objects.filter(thread=thread_id, is_download=False)
+    return [StoredFile(row) for row in rows.order_by("created_at", "pk")]

@@ -35,7 +35,7 @@ _turns: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
 def store(file: "File[Any]", identity: Identity, codecs: Sequence[str] = ()) -> Attachment:
     """Make an unsent attachment, or raise ``Refused`` and leave nothing. Blocks."""
-    name = _clean_name(file.name or "")
+    name = clean_name(file.name or "")
     types.check_allowed(name)
     _check_quota(identity.payer)  # Before the work; the check that counts is below.
     if not (connection := kit_connection()).in_atomic_block:
@@ -108,7 +108,7 @@ def _store_whole(file: "File[Any]", identity: Identity) -> Attachment:
             file.seek(0)  # A form's validation may have read it.
         return store(file, identity)
     except Refused as refused:
-        raise Refused(refused.code, f"{_clean_name(file.name or '')}: {refused.message}") from None
+        raise Refused(refused.code, f"{clean_name(file.name or '')}: {refused.message}") from None
     finally:
         if was_closed:
             file.close()
@@ -122,7 +122,7 @@ def _read(file: "File[Any]") -> bytes:
     return data
 
 
-def _clean_name(name: str) -> str:
+def clean_name(name: str) -> str:
     """Return the last part of a path, on one line and short enough, with its extension."""
     last = database_safe(name).replace("\\", "/").rpartition("/")[2]
     name = "".join(c for c in " ".join(last.splitlines()) if c >= " ").strip() or "file"

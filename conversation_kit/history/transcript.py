@@ -22,6 +22,7 @@ from pydantic_ai.messages import (
     TextContent,
     TextPart,
     ThinkingPart,
+    ToolReturnPart,
     UserContent,
     UserPromptPart,
     WebCitationSource,
@@ -31,12 +32,15 @@ from pydantic_core import to_json
 from conversation_kit.text import json_values
 from conversation_kit.text.cleaning import as_title, fix_surrogates
 
-from . import endings, marking, turns
+from . import activities, endings, marking, turns
+from .activities import Activity
 
 PAGE_ENTRIES = 50
 PAGE_BYTES = 360 * 1024
 INLINE_FILE_BYTES = 48 * 1024
 REDACTED = "[REDACTED]"
+#: Between an entry's id and the number of one of its activities.
+ACTIVITY_INFIX = "-activity-"
 
 Kind = Literal["user", "assistant", "reasoning", "call", "result", "system"]
 
@@ -50,6 +54,8 @@ class File:
     attachment_id: str = ""
     data: bytes = b""
     url: str = ""
+    #: A web page that an answer cites, which is also among its activities.
+    is_cited: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -64,6 +70,8 @@ class Entry:
     position: tuple[int, int] = (0, 0)
     timestamp: datetime | None = None
     files: Sequence[File] = ()
+    #: A result's cards, sources and downloads, or the sources that an answer cites.
+    activities: Sequence[Activity] = ()
     tool_name: str = ""
     tool_call_id: str = ""
     #: On a result: success, failed, denied, interrupted, retried or skipped.
@@ -78,6 +86,10 @@ class Entry:
     ending: str = ""
     #: Why it failed or was interrupted: a key of ``endings.MESSAGES``.
     cause: str = ""
+
+    @property
+    def activities_by_id(self) -> dict[str, Activity]:
+        return {f"{self.id}{ACTIVITY_INFIX}{n}": item for n, item in enumerate(self.activities, 1)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,7 +183,8 @@ def entry_for(part: ModelRequestPart | ModelResponsePart, *, staff: bool = False
         case UserPromptPart(content=content):
             return _user_entry([content] if isinstance(content, str) else content)
         case TextPart(content=text) if text:
-            return Entry(kind="assistant", text=text, files=_sources(part))
+            cited = activities.cited_in(part)
+            return Entry(kind="assistant", text=text, files=_cited_pages(part), activities=cited)
         case ThinkingPart(content=text) if text:
             return Entry(kind="reasoning", text=text)
         case FilePart(content=content):
@@ -247,10 +260,13 @@ def whole_text(parts: Mapping[int, object], last: int) -> tuple[int, TextPart]:
     return last - len(pieces) + 1, TextPart(text, citations=citations)
 
 
-def _sources(part: TextPart) -> list[File]:
+def _cited_pages(part: TextPart) -> list[File]:
     cited = (source for citation in part.citations or () for source in citation.sources)
     titles = {s.url: s.title or "" for s in cited if isinstance(s, WebCitationSource)}
-    return [File(url=url, name=title, media_type="text/html") for url, title in titles.items()]
+    return [
+        File(url=url, name=title, media_type="text/html", is_cited=True)
+        for url, title in titles.items()
+    ]
 
 
 def _why_withdrawn(messages: Sequence[ModelMessage], index: int) -> str:
@@ -296,6 +312,8 @@ def _tool_entry(part: BaseToolCallPart | BaseToolReturnPart, staff: bool) -> Ent
     entry = replace(entry, kind="result", outcome=part.outcome, withdrawn=withdrawn)
     if part.ui_visibility == "redacted" and not staff:
         return replace(entry, text=REDACTED)
+    if isinstance(part, ToolReturnPart):  # The metadata of a provider's tool is the provider's.
+        entry = replace(entry, activities=activities.of_result(part))
     part = replace(part, content=json_values.json_safe(part.content))
     text = part.model_response_str(wrap_if_error=False)
     return replace(entry, text=text, files=files_in(part.files))
@@ -330,4 +348,5 @@ def files_in(content: Sequence[UserContent]) -> list[File]:
 
 def _weight(entry: Entry) -> int:
     inline = sum(len(f.data) * 4 // 3 for f in entry.files if len(f.data) <= INLINE_FILE_BYTES)
-    return len(to_json(entry.text)) + inline + sum(len(f.url) + 500 for f in entry.files) + 500
+    files = inline + sum(len(f.url) + 500 for f in entry.files)
+    return len(to_json(entry.text)) + files + activities.size_of(entry.activities) + 500

@@ -27,7 +27,7 @@ def attachment_path(attachment: Attachment, filename: str) -> str:
 
 
 class Attachment(KitModel):
-    """An uploaded file."""
+    """A file that was uploaded, or that a tool made."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     # NULL from the upload until a prompt uses it.
@@ -40,6 +40,8 @@ class Attachment(KitModel):
     size = models.PositiveBigIntegerField(_("size"))
     file = models.FileField(storage=attachment_storage, upload_to=attachment_path)
     created_at = models.DateTimeField(default=timezone.now)
+    #: A tool made it for people, so neither the model nor other tools get it.
+    is_download = models.BooleanField(default=False)
 
     # The rest is derived from the file: at the upload or, if it is blank, when first needed.
     #: What the model gets. Blank if that is the file itself.

@@ -12,6 +12,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from pydantic_core import to_json
 
+from conversation_kit.history.activities import Activity, StoredDownload, StoredSource
 from conversation_kit.history.transcript import Entry, File
 from conversation_kit.models import Thread
 from conversation_kit.text.cleaning import database_safe
@@ -82,7 +83,8 @@ def as_markdown(thread: Thread, entries: Sequence[Entry]) -> str:
         if text := readable(entry):
             is_prose = entry.kind in {"assistant", "reasoning"} and not ACTIVE_MARKDOWN.search(text)
             blocks.append(_quoted(text) if is_prose else _fenced(text))
-        for file in entry.files:
+        blocks += filter(None, map(_activity_line, entry.activities))
+        for file in (file for file in entry.files if not file.is_cited):
             label = f"{file.name} {file.url}".strip() or file.media_type
             blocks.append(f"{gettext('File')}: {_inline(label)}")
     return "\n\n".join(blocks) + "\n"
@@ -107,9 +109,20 @@ def _entry(entry: Entry) -> dict[str, Any]:
         "ending": entry.ending,
         "client_supplied": entry.client_supplied,
         "files": [_file(file) for file in entry.files],
+        "activities": entry.activities,
     }
     always = {"id": entry.id, "kind": entry.kind, "timestamp": entry.timestamp, "text": entry.text}
     return always | {key: value for key, value in optional.items() if value}
+
+
+def _activity_line(activity: Activity) -> str:
+    match activity:
+        case StoredSource(title=title, url=url, excerpt=excerpt):
+            quoted = excerpt and f"“{excerpt}”"
+            return f"{gettext('Source')}: {_inline(f'{title} {url} {quoted}')}"
+        case StoredDownload(name=name):
+            return f"{gettext('File')}: {_inline(name)}"
+    return ""  # A card is HTML, and its tool's result is there.
 
 
 def _file(file: File) -> dict[str, str]:

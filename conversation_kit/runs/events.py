@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
@@ -83,6 +83,23 @@ class ResultAdded:
 
 
 @dataclass(frozen=True, slots=True)
+class ActivitiesAdded:
+    """All the cards, sources and downloads of an entry."""
+
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class ProgressChanged:
+    """What the running tools last reported, by call id. The conversation does not keep it."""
+
+    run_key: str
+    texts: dict[str, str]
+    #: How many such events in a row this one stands for.
+    count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
 class SiteEvent:
     """An event that the site's own code emitted, as JSON. The conversation does not keep it."""
 
@@ -98,12 +115,21 @@ class RunEnded:
     outcome: Outcome
 
 
-Event = RunStarted | EntryOpened | TextAdded | EntryClosed | ResultAdded | SiteEvent | RunEnded
+Event = (
+    RunStarted
+    | EntryOpened
+    | TextAdded
+    | EntryClosed
+    | ResultAdded
+    | ActivitiesAdded
+    | ProgressChanged
+    | SiteEvent
+    | RunEnded
+)
 
 # Every process makes its own ``RunStarted`` from the run's row.
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {
-    kind.__name__: TypeAdapter(kind)
-    for kind in (EntryOpened, TextAdded, EntryClosed, ResultAdded, SiteEvent, RunEnded)
+    kind.__name__: TypeAdapter(kind) for kind in get_args(Event) if kind is not RunStarted
 }
 
 
@@ -133,6 +159,12 @@ def result_added(entry: Entry) -> ResultAdded:
     text = entry.text[: MAX_EVENT_SIZE + 1]
     result = replace(heading(entry), text=text, outcome=entry.outcome, withdrawn=entry.withdrawn)
     return ResultAdded(result)
+
+
+def activities_added(entry: Entry) -> list[ActivitiesAdded]:
+    if not entry.activities:
+        return []
+    return [ActivitiesAdded(replace(heading(entry), activities=entry.activities))]
 
 
 def open_calls(approvals: Iterable[Approval]) -> list[OpenCall]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai.messages import ModelMessage
@@ -13,14 +14,17 @@ from conversation_kit.models import Approval, Run
 from conversation_kit.models.runs import CUT_SHORT
 
 from .events import (
+    ActivitiesAdded,
     EntryClosed,
     EntryOpened,
     Event,
     Outcome,
+    ProgressChanged,
     ResultAdded,
     RunEnded,
     RunStarted,
     TextAdded,
+    activities_added,
     heading,
     open_calls,
     result_added,
@@ -31,7 +35,7 @@ MAX_DELTA_CHARS = 64 * 1024
 
 
 class RunLog:
-    """One run's events: append-only, with each entry's text merged.
+    """One run's events: append-only, with each entry's text merged and only the latest progress.
 
     A position counts the characters of text and one for every other event, so it means the
     same in every process however the text was cut. Copies of the log, from the channel layer
@@ -64,6 +68,8 @@ class RunLog:
         for event in events:
             if isinstance(event, TextAdded):
                 self._append_text(event)
+            elif isinstance(event, ProgressChanged):
+                self._append_progress(event)
             else:
                 self._events.append(event)
             if isinstance(event, RunEnded):
@@ -140,22 +146,31 @@ class RunLog:
         cuts = range(0, len(text), MAX_DELTA_CHARS)
         self._events += [TextAdded(event.entry, text[cut : cut + MAX_DELTA_CHARS]) for cut in cuts]
 
+    def _append_progress(self, event: ProgressChanged) -> None:
+        if isinstance(last := self._events[-1], ProgressChanged):
+            self._events[-1] = replace(event, count=last.count + event.count)
+        else:
+            self._events.append(event)
 
-def remainder(sent: Iterable[Event], stored: Sequence[Entry]) -> tuple[list[Event], bool]:
+
+def remainder(sent: Sequence[Event], stored: Sequence[Entry]) -> tuple[list[Event], bool]:
     """Return the events that take a reader from what was sent to what is stored.
 
     The flag is set when events cannot do that alone, and clients have to redraw.
     """
     told, unclosed = _replay(sent)
+    shown = {event.entry.id for event in sent if isinstance(event, ActivitiesAdded)}
     events: list[Event] = []
     diverged = False
     for entry in (entry for entry in stored if entry.kind != "user"):
         diverged |= bool(entry.files)
         text = told.pop(entry.id, None)
+        activities = [] if entry.id in shown else activities_added(entry)
         if entry.kind == "result":
             # It may have been sent and then lost with its process, before any checkpoint.
             diverged |= text not in {None, entry.outcome}
             events += [result_added(entry)] if text is None else []
+            events += activities
             continue
         if text is None:
             text, unclosed[entry.id] = "", heading(entry)
@@ -166,6 +181,7 @@ def remainder(sent: Iterable[Event], stored: Sequence[Entry]) -> tuple[list[Even
             events.append(EntryClosed(opened))
         elif entry.text != text:
             diverged = True
+        events += activities
     # First, because a stored call may reuse the id of one that was sent and then discarded.
     discarded = [EntryClosed(entry) for entry in unclosed.values()]
     return [*discarded, *events], diverged or bool(told)
@@ -190,7 +206,9 @@ def _replay(events: Iterable[Event]) -> tuple[dict[str, str], dict[str, Entry]]:
 
 
 def _length(event: Event) -> int:
-    return len(event.text) if isinstance(event, TextAdded) else 1
+    if isinstance(event, TextAdded):
+        return len(event.text)
+    return event.count if isinstance(event, ProgressChanged) else 1
 
 
 def _last(events: Sequence[Event], length: int) -> list[Event]:
@@ -200,6 +218,8 @@ def _last(events: Sequence[Event], length: int) -> list[Event]:
             break
         if isinstance(event, TextAdded) and len(event.text) > length:
             tail.append(TextAdded(event.entry, event.text[-length:]))
+        elif isinstance(event, ProgressChanged):
+            tail.append(replace(event, count=min(event.count, length)))
         else:
             tail.append(event)
         length -= _length(event)

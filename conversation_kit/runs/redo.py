@@ -81,7 +81,7 @@ def without(old: Sequence[ModelMessage], new: Sequence[ModelMessage]) -> list[Mo
 
 
 def _refuse_if_stale(messages: Sequence[ModelMessage], latest: str) -> None:
-    shown = transcript.find(messages, latest)
+    shown = transcript.find(messages, latest.partition(transcript.ACTIVITY_INFIX)[0])
     if shown is None or shown.position[0] < (_latest(messages) or 0):
         message = gettext("This chat has changed since you last saw it. Look at it and try again.")
         raise Refused("stale", message)

@@ -145,6 +145,7 @@ class AttachmentRecord(Row):
     size: BigCount
     #: Of a text that is not in UTF-8, since a second guess might differ.
     encoding: Text = Field("", max_length=20, exclude_if=lambda name: not name)
+    is_download: bool = Field(False, exclude_if=lambda is_download: not is_download)
     created_at: Moment
     #: ``None`` if the file was already missing from its storage.
     data: bytes | None

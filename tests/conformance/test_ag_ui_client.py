@@ -146,3 +146,17 @@ async def test_a_front_end_tool_and_shared_state(client):
 
     assert ("tool", "Oslo") in messages
     assert messages[-1] == ("assistant", "Found.")
+
+
+@pytest.mark.parametrize("assistant", ["tests.support.showing.agent"])
+async def test_activities(client, gate):
+    await client.send({"prompt": script(call("count", gate=str(gate)), call("order"))})
+    await client.until("ACTIVITY_SNAPSHOT")
+    gate.touch()
+    await client.result()
+
+    _, messages = await client.run(prompt="Thanks")
+
+    kinds = {message.get("activityType", "").partition(".")[2] for message in client.messages}
+    assert kinds >= {"card", "source", "download"}
+    assert messages[-1] == ("assistant", "You said: Thanks")

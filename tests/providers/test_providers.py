@@ -7,6 +7,7 @@ from pydantic_ai import Agent
 
 from conversation_kit.history.endings import MESSAGES
 from conversation_kit.models import Run
+from tests.support.showing import activities_in
 from tests.support.sockets import text_of
 from tests.support.stored import stored_messages, words_of
 
@@ -29,12 +30,14 @@ async def test_a_cited_answer_is_one_message_with_its_source(provider, connect):
     frames = await (await connect()).ask("Hi")
 
     [start] = [frame for frame in frames if frame["type"] == "TEXT_MESSAGE_START"]
-    _, answer = (await connect()).thread["messages"]
+    _, answer, cited = (await connect()).thread["messages"]
     assert answer["id"] == start["messageId"]
     assert answer["content"] == text_of(frames) == "Hello there"
     [source] = answer["metadata"]["files"]
     assert source["source"]["value"] == url
     assert source["metadata"] == {"name": "Greetings"}
+    assert cited["content"] == {"title": "Greetings", "url": url, "excerpt": "Hello"}
+    assert activities_in(frames) == activities_in([cited])
 
 
 @pytest.mark.parametrize(

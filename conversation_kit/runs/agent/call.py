@@ -31,6 +31,7 @@ from conversation_kit.runs.claim import Claim
 from conversation_kit.runs.events import MAX_EVENT_SIZE
 from conversation_kit.runs.log import RunLog
 from conversation_kit.text import json_values
+from conversation_kit.ui.capability import ShowWork
 
 from . import final_messages, model_history
 from .hooks import RunHooks, plain
@@ -163,12 +164,17 @@ class AgentCall:
         self.revision += 1
         return True
 
+    def _take_progress(self, texts: dict[str, str]) -> None:
+        self.recorder.record_progress(texts)
+        self.revision += 1
+
     async def _options(
         self, assistant: Assistant, given: list[ai.ModelMessage], *shaping: AbstractCapability[Any]
     ) -> dict[str, Any]:
         claim, request = self.claim, self.claim.request
         capabilities = [
             SendAttachments(request.thread_id, assistant, given),
+            ShowWork(request.thread_id, self._take_progress),
             *shaping,
             self.hooks,
             Pacing(self._take_words),

@@ -64,9 +64,13 @@ class Recorder:
                     payload = CustomEvent(name=event.name, value=json_values.json_safe(payload))
                 self._pass_on(payload)
 
+    def record_progress(self, texts: dict[str, str]) -> None:
+        self.log.append([events.ProgressChanged(str(self.log.key), texts)])
+
     def _record_result(self, part: ai.ToolReturnPart | ai.NativeToolReturnPart) -> None:
         if entry := transcript.entry_for(part):
-            self.log.append([events.result_added(self.name(entry))])
+            entry = self.name(entry)
+            self.log.append([events.result_added(entry), *events.activities_added(entry)])
             extras = part.metadata if isinstance(part.metadata, Sequence) else [part.metadata]
             for extra in extras:
                 if isinstance(extra, BaseEvent):

@@ -9,13 +9,16 @@ from django.urls import NoReverseMatch, reverse
 from pydantic_core import to_json
 
 from conversation_kit.history import endings
+from conversation_kit.history.activities import size_of
 from conversation_kit.history.transcript import INLINE_FILE_BYTES, Entry, File
 from conversation_kit.models import Approval, Run
 from conversation_kit.runs.events import (
+    ActivitiesAdded,
     EntryClosed,
     EntryOpened,
     Event,
     OpenCall,
+    ProgressChanged,
     ResultAdded,
     RunEnded,
     RunStarted,
@@ -23,6 +26,8 @@ from conversation_kit.runs.events import (
     TextAdded,
 )
 from conversation_kit.text.cleaning import clip
+
+from . import activities
 
 Frame = dict[str, Any]
 
@@ -60,8 +65,14 @@ def encode(frame: Frame) -> str:
     return to_json(frame, inf_nan_mode="null").decode()
 
 
+def messages(entries: Iterable[Entry], thread_id: str) -> list[Frame]:
+    return [
+        m for entry in entries for m in [message(entry, thread_id), *activities.messages(entry)]
+    ]
+
+
 def message(entry: Entry, thread_id: str) -> Frame:
-    text = clip(entry.text, TEXT_BYTES)
+    text = clip(entry.text, TEXT_BYTES - size_of(entry.activities))
     result: Frame = {"id": entry.id, "role": entry.kind, "content": text}
     files = _file_parts(entry, thread_id)
     if entry.kind == "call":
@@ -165,6 +176,10 @@ def _frames(event: Event) -> list[Frame]:
             return [{"type": name, **_subject(entry)} for name in CLOSING_TYPES[entry.kind]]
         case ResultAdded(entry):
             return [_result(entry)]
+        case ActivitiesAdded(entry):
+            return activities.added(entry)
+        case ProgressChanged():
+            return activities.progress(event)
         case SiteEvent(data):
             return [data]
         case RunStarted():
@@ -175,13 +190,13 @@ def _frames(event: Event) -> list[Frame]:
 
 def _run_started(event: RunStarted) -> Frame:
     ids = {"threadId": event.thread_id, "runId": event.run_id}
-    messages = [message(event.prompt, event.thread_id)] if event.prompt else []
+    asked = [message(event.prompt, event.thread_id)] if event.prompt else []
     return {
         "type": "RUN_STARTED",
         **ids,
         **_present(parentRunId=event.request_id),
         "protocolVersion": PROTOCOL_VERSION,
-        "input": {**ids, "messages": messages, "tools": [], "context": []},
+        "input": {**ids, "messages": asked, "tools": [], "context": []},
     }
 
 

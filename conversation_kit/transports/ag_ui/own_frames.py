@@ -22,7 +22,7 @@ def thread(snapshot: Snapshot) -> Frame:
         "type": "thread",
         "id": snapshot.thread_id,
         "title": snapshot.title,
-        "messages": [encoder.message(entry, snapshot.thread_id) for entry in snapshot.page.entries],
+        "messages": encoder.messages(snapshot.page.entries, snapshot.thread_id),
         "older": snapshot.page.older,
         "interrupts": encoder.interrupts(snapshot.open_calls),
     }

@@ -70,5 +70,4 @@ def _is_echo(frame: Frame, echoes: set[str]) -> bool:
 
 
 def _messages(request: RunRequest, *entries: Entry) -> Frame:
-    messages = [encoder.message(entry, request.thread_id) for entry in entries]
-    return {"type": "MESSAGES_SNAPSHOT", "messages": messages}
+    return {"type": "MESSAGES_SNAPSHOT", "messages": encoder.messages(entries, request.thread_id)}

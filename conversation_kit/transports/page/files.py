@@ -49,12 +49,14 @@ def attachment(request: HttpRequest, identity: Identity, attachment_id: uuid.UUI
         return HttpResponse(status=204)
     found = get_object_or_404(policy.readable_attachments(identity), pk=attachment_id)
     try:
-        if "preview" in request.GET:
+        if "preview" in request.GET and not found.is_download:
             conversions.ensure_converted(found)
             return _preview(conversions.read(found.preview) if found.preview else b"")
         data = conversions.read(found.file)
     except (FileNotFoundError, Refused):
         raise Http404 from None
+    if found.is_download:  # Its bytes may be anything, so no browser should open it in place.
+        return _inert(data, types.UNKNOWN, found.name)
     return _inert(data, found.media_type, found.name, is_utf8=not found.encoding)
 
 

@@ -20,7 +20,7 @@ from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.identity import Identity
 from conversation_kit.models import Feedback, Thread
 from conversation_kit.models.subjects import being_about
-from conversation_kit.rendering import documents
+from conversation_kit.rendering import cards, documents
 from conversation_kit.search.finding import Search
 from conversation_kit.search.terms import spans, terms_of
 from conversation_kit.search.words import best_match, is_said, words_of
@@ -100,9 +100,9 @@ def message_list(request: HttpRequest, identity: Identity, thread_id: str) -> Ht
     except ValueError:
         raise _bad_cursor() from None
     content: dict[str, Any] = {
-        "messages": [encoder.message(entry, thread_id) for entry in page.entries],
+        "messages": encoder.messages(page.entries, thread_id),
         "older": page.older,
-        "html": html_of(page.entries),
+        "html": html_of(page.entries) | cards.render_all(cards.cards_in(page.entries)),
         "ratings": ratings_of(page.entries, thread_id),
     }
     return HttpResponse(encoder.encode(content), content_type="application/json")

@@ -6,11 +6,13 @@ from functools import partial
 from typing import TypeVar
 
 from conversation_kit import markdown
-from conversation_kit.concurrency.workers import in_database_thread
+from conversation_kit.concurrency.workers import in_database_thread, in_site_thread
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import Feedback
+from conversation_kit.rendering import cards
 from conversation_kit.rendering.streaming import LiveMarkdown, Patch
 from conversation_kit.runs import Snapshot
+from conversation_kit.runs.events import ActivitiesAdded, Event
 from conversation_kit.text.cleaning import clip
 from conversation_kit.transports.ag_ui import encoder
 from conversation_kit.transports.ag_ui.encoder import Frame
@@ -24,7 +26,7 @@ EVENT_LOOP_CHARS = 2048
 
 
 class HtmlFrames:
-    """One for each such socket. It is given the plain frames, and returns all that are sent."""
+    """One for each such socket. It returns all the frames that are sent, the plain ones too."""
 
     __slots__ = ("_growing", "thread_id")
 
@@ -35,14 +37,16 @@ class HtmlFrames:
     async def for_snapshot(self, snapshot: Snapshot, frame: Frame) -> list[Frame]:
         entries, frames = snapshot.page.entries, [frame]
         length = sum(len(entry.text) for entry in entries)
-        for message_id, html in (await _render(partial(html_of, entries), length)).items():
+        answers = await _render(partial(html_of, entries), length)
+        for message_id, html in (answers | await _cards_of(entries)).items():
             frames += _frames(message_id, Patch(0, 0, html))
         ratings = await in_database_thread(ratings_of, entries, self.thread_id) if entries else {}
         return [*frames, {"type": "ready", "live": snapshot.live, "ratings": ratings}]
 
-    async def for_events(self, events: list[Frame]) -> list[Frame]:
+    async def for_events(self, events: list[Event]) -> list[Frame]:
         frames = []
-        for event in events:
+        html = await _cards_of([e.entry for e in events if isinstance(e, ActivitiesAdded)])
+        for event in encoder.frames(events):
             match event["type"]:
                 case "TEXT_MESSAGE_START" | "REASONING_MESSAGE_START":
                     self._growing[event["messageId"]] = LiveMarkdown()
@@ -55,6 +59,8 @@ class HtmlFrames:
                     for message_id in list(self._growing):
                         frames += await self._finish(message_id)
             frames.append(event)
+            if event["type"] == "ACTIVITY_SNAPSHOT" and (key := event["messageId"]) in html:
+                frames += _frames(key, Patch(0, 0, html[key]))
         for message_id, answer in self._growing.items():
             if answer.due:
                 frames += _frames(message_id, await _render(answer.patch, answer.open_length))
@@ -78,6 +84,11 @@ def html_of(entries: Sequence[Entry]) -> dict[str, str]:
 def ratings_of(entries: Sequence[Entry], thread_id: str) -> dict[str, str]:
     given = Feedback.objects.filter(thread=thread_id, message_id__in=[e.id for e in entries])
     return dict(given.values_list("message_id", "rating"))
+
+
+async def _cards_of(entries: Sequence[Entry]) -> dict[str, str]:
+    found = cards.cards_in(entries)
+    return await in_site_thread(cards.render_all, found) if found else {}
 
 
 async def _render(job: Callable[[], T], length: int) -> T:

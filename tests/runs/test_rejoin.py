@@ -85,11 +85,11 @@ async def test_a_stale_tab_cannot_bring_a_thread_back(connect):
 async def test_finished_is_sent_only_once_the_answer_is_stored(any_store, connect, monkeypatch):
     attempts, settle = [], execute.settle
 
-    async def flaky(run, ending):
+    async def flaky(*args):
         attempts.append(await get_store().load("t"))
         if len(attempts) < 3:
             raise OperationalError
-        return await settle(run, ending)
+        return await settle(*args)
 
     monkeypatch.setattr(execute, "settle", flaky)
     frames = await (await connect()).ask("Hello")
@@ -99,7 +99,7 @@ async def test_finished_is_sent_only_once_the_answer_is_stored(any_store, connec
 
 
 async def test_an_answer_that_cannot_be_stored_is_an_error(connect, monkeypatch):
-    async def down(run, ending):
+    async def down(*args):
         raise OperationalError
 
     monkeypatch.setattr(execute, "settle", down)

@@ -3,6 +3,7 @@
 import re
 import sys
 import types
+from importlib import import_module
 from pathlib import Path
 
 import django
@@ -16,7 +17,14 @@ def examples(page):
         yield "\n" * text.count("\n", 0, found.start(1)) + found[1]
 
 
+def provide_django_tasks():
+    """On Django 5.2, the backport stands in."""
+    if django.VERSION < (6, 0):
+        sys.modules["django.tasks"] = import_module("django_tasks")
+
+
 def main(pages):
+    provide_django_tasks()
     django.setup()
     from example_project.shop.management.commands.demo import Command
 

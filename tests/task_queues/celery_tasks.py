@@ -1,0 +1,3 @@
+from . import recipe
+
+exec(recipe("celery"))

@@ -25,7 +25,10 @@ INSTALLED_APPS = [
 ]
 
 ASGI_APPLICATION = "conversation_kit.asgi.application"
-CONVERSATION_KIT_AGENTS = {"default": "example_project.shop.agents.Support"}
+CONVERSATION_KIT_AGENTS = {
+    "default": "example_project.shop.agents.Support",
+    "order": "example_project.shop.agents.OrderSupport",
+}
 
 # Any Pydantic AI model, such as "openai:gpt-5.2". Without one, a script stands in.
 CHAT_MODEL = os.environ.get("CHAT_MODEL")

@@ -6,6 +6,7 @@ from .shop import views
 
 urlpatterns = [
     path("", views.orders, name="orders"),
+    path("orders/<slug:number>/", views.order, name="order"),
     path("chat/", include("conversation_kit.urls")),
     path("accounts/login/", LoginView.as_view(), name="login"),
     path("accounts/logout/", LogoutView.as_view(), name="logout"),

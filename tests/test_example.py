@@ -16,9 +16,9 @@ def sign_in(port, name):
         return f"sessionid={client.post('/accounts/login/', data=form).cookies['sessionid']}"
 
 
-async def ask(port, cookie, prompt, thread_id="t"):
+async def ask(port, cookie, prompt, thread_id="t", query=""):
     socket = RemoteSocket()
-    await socket.open(f"ws://127.0.0.1:{port}/ws/chat/{thread_id}/", {"Cookie": cookie})
+    await socket.open(f"ws://127.0.0.1:{port}/ws/chat/{thread_id}/{query}", {"Cookie": cookie})
     try:
         return await socket.ask(prompt)
     finally:
@@ -42,5 +42,11 @@ async def test_the_agent_knows_the_order_after_a_restart(tmp_path):
                 "interrupts"
             ]
             assert interrupt["metadata"]["canApprove"] is customer_may
+        about = await ask(port, customer, "Where is it?", "o", "?agent=order&subject=3")
+        assert "Espresso machine" in text_of(about)
+        url = f"http://127.0.0.1:{port}/orders/A-1003/"
+        async with httpx.AsyncClient(headers={"Cookie": customer}, trust_env=False) as client:
+            page = await client.get(url)
+        assert 'data-subject="3"' in page.text
         theirs = await ask(port, sign_in(port, "staff"), "Where is A-1001?", "other")
         assert "You have no order A-1001" in text_of(theirs)

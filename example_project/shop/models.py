@@ -1,6 +1,8 @@
 from django.conf import settings
 from django.db import models
 
+from conversation_kit.models import ThreadRelation
+
 
 class Order(models.Model):
     class Status(models.TextChoices):
@@ -15,6 +17,7 @@ class Order(models.Model):
     total = models.DecimalField(max_digits=8, decimal_places=2)
     status = models.CharField(max_length=16, choices=Status)
     whereabouts = models.CharField(max_length=100)
+    threads = ThreadRelation()
 
     class Meta:
         ordering = ["number"]

@@ -35,7 +35,7 @@ async def respond(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterato
         reply = _report(last)
     else:
         said = list(_prompts(messages))
-        numbers = ORDER_NUMBER.findall(" ".join(said).upper())
+        numbers = ORDER_NUMBER.findall(" ".join([info.instructions or "", *said]).upper())
         if call := _choose_tool(said[-1].lower(), numbers[-1] if numbers else None):
             name, arguments = call
             yield {0: DeltaThinkingPart(content=f"The shop's records will say. I need {name}.")}

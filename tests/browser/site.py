@@ -2,6 +2,7 @@
 
 from django.conf import settings
 from django.contrib.auth import login, logout
+from django.contrib.auth.models import Group
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template import engines
@@ -20,6 +21,7 @@ CONTENTS = {
     "corner": '{% conversation_chat mode="corner" title="Support" %}',
     "several": 2 * "{% conversation_chat %}" + '{% conversation_chat agent="sales" %}',
     "given": '{% conversation_chat thread="t" %}',
+    "groups": "{% for group in groups %}{% conversation_chat subject=group %}{% endfor %}",
     "plain": "",
 }
 
@@ -37,7 +39,7 @@ def strict_policy(get_response):
 
 def host_page(request, name):
     template = engines["django"].from_string(HOST_PAGE.replace("CONTENT", CONTENTS[name]))
-    return HttpResponse(template.render({}, request))
+    return HttpResponse(template.render({"groups": Group.objects.order_by("pk")}, request))
 
 
 def sign_in(request):

@@ -19,7 +19,7 @@ def provider():
 
 @pytest.fixture
 def site_settings(provider):
-    agents = {"default": "tests.browser.assistants.BehindProvider"}
+    agents = {"default": "tests.browser.provider_agent.agent"}
     return {"CONVERSATION_KIT_AGENTS": agents, "PROVIDER_URL": provider.url}
 
 

@@ -4,14 +4,21 @@ import { Refused } from "./socket.js";
 
 export class Api {
   #session;
+  #query;
 
-  constructor(base, session) {
+  /** `query` makes a query string that also names the chat's agent and subject. */
+  constructor(base, session, query) {
     this.base = base;
     this.#session = session;
+    this.#query = query;
   }
 
-  threads(query) {
-    return this.#request("GET", `${this.base}threads/?${new URLSearchParams(query)}`);
+  options(values) {
+    return this.#request("GET", `${this.base}options/?${this.#query(values)}`);
+  }
+
+  threads(values) {
+    return this.#request("GET", `${this.base}threads/?${this.#query(values)}`);
   }
 
   rename(threadId, title) {
@@ -43,7 +50,7 @@ export class Api {
     const headers = { ...(await this.#csrfHeaders()), "Content-Type": "application/octet-stream" };
     signal.throwIfAborted();
     const request = new XMLHttpRequest();
-    request.open("POST", `${this.base}attachments/?${new URLSearchParams({ name: file.name })}`);
+    request.open("POST", `${this.base}attachments/?${this.#query({ name: file.name })}`);
     request.responseType = "json";
     for (const header of Object.entries(headers)) request.setRequestHeader(...header);
     request.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);

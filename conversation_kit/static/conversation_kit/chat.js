@@ -6,6 +6,7 @@ import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { addMessageActions } from "./message-actions.js";
 import { Notices } from "./notices.js";
+import { Options } from "./options.js";
 import { Panel } from "./panel.js";
 import { Session } from "./session.js";
 import { Sidebar } from "./sidebar.js";
@@ -22,6 +23,7 @@ class ConversationChat extends HTMLElement {
   #panel;
   #view;
   #sidebar;
+  #options;
   /** Set from when the chat is first in view until it is taken off the page. */
   #running = null;
 
@@ -75,8 +77,11 @@ class ConversationChat extends HTMLElement {
 
   // The corner and the full page go by one name, so a visitor takes their thread between them.
   get #storageName() {
-    const nameOf = (chat) =>
-      `${chat.dataset.agent || "default"}:${chat.matches('[mode="inline"]') ? "inline" : "site"}`;
+    const nameOf = (chat) => {
+      const { agent, subject } = chat.dataset;
+      const place = chat.matches('[mode="inline"]') ? "inline" : "site";
+      return queryString({ agent: agent || "default", subject, place }).toString();
+    };
     const alike = [...document.querySelectorAll(this.localName)].filter(
       (chat) => nameOf(chat) === nameOf(this),
     );
@@ -90,25 +95,27 @@ class ConversationChat extends HTMLElement {
     await Promise.all([...root.querySelectorAll('link[rel="stylesheet"]')].map(loaded));
     this.toggleAttribute("ready", true);
 
-    const { url, agent, thread: given, maxFiles, maxFileBytes } = this.dataset;
-    const query = (values) => new URLSearchParams(agent ? { ...values, agent } : values);
+    const { url, agent, subject, thread: given, maxFiles, maxFileBytes } = this.dataset;
+    const query = (values) => queryString({ agent, subject, ...values });
     const socketUrl = (id) =>
       `${this.dataset.socketUrl}${id}/?${query({ html: 1, language: this.lang })}`;
     const isPage = this.#mode === "page";
     const session = Session.at(`${url}session/`);
-    const threads = new Threads({ session, name, socketUrl });
+    const threads = new Threads({ session, name, socketUrl, model: () => this.#options.model });
     const view = new View(root, () => threads.current);
-    const chat = { view, session, threads, api: new Api(url, session) };
+    const chat = { view, session, threads, api: new Api(url, session, query) };
 
     this.#session = session;
     this.#threads = threads;
     this.#bookmark = new Bookmark({ session, name, isPage, given });
     this.#panel = new Panel(view, name, () => this.#start());
     this.#view = view;
+    this.#options = new Options(chat, agent || "default");
     const composer = new Composer(chat, { files: +maxFiles, bytes: +maxFileBytes });
     const conversation = new Conversation(chat, { isPage });
     this.#sidebar = new Sidebar(chat, {
-      agent: agent || (isPage ? "" : "default"),
+      // Only the full page lists every agent's threads.
+      agent: agent || (isPage && !subject ? "" : "default"),
       linkTo: (id) => `${url}?${query({ thread: id })}`,
       choose: ({ id, match }) => {
         this.#go(id);
@@ -146,11 +153,13 @@ class ConversationChat extends HTMLElement {
   #enter() {
     this.#threads.resume(this.#bookmark.read());
     this.#sidebar.refresh();
+    this.#options.refresh();
   }
 
   #clear() {
     this.#threads.close();
     this.#sidebar.clear();
+    this.#options.clear();
     this.#view.clear();
     this.#threads.open(this.#bookmark.read());
   }
@@ -162,6 +171,10 @@ class ConversationChat extends HTMLElement {
     this.#panel.uncover();
     this.#view.focusComposer();
   }
+}
+
+function queryString(values) {
+  return new URLSearchParams(Object.entries(values).filter(([, value]) => value));
 }
 
 function loaded(link) {

@@ -140,7 +140,7 @@ export class Conversation {
 
   #follow(event) {
     const view = this.#view;
-    if (["pong", "queue", "queued", "refused"].includes(event.type)) return;
+    if (["pong", "queue", "queued", "refused", "title"].includes(event.type)) return;
     this.#transcript.apply(event);
     this.#noteProgress();
     this.#runError = event.type === "RUN_ERROR" && !event.willRetry ? event : null;

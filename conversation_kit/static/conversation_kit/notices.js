@@ -1,5 +1,8 @@
 // What the chat says about itself: the connection, errors, and the way to sign in.
 
+// These are shown for as long as they hold, and cannot be dismissed.
+const LASTING = ["signed-out", "barred"];
+
 export class Notices {
   #view;
   #session;
@@ -25,9 +28,8 @@ export class Notices {
     view.find(".connection").dataset.state = connection;
     view.setText(".connection", connection.endsWith("connecting") ? view.word(connection) : "");
 
-    const isSignedOut = connection === "signed-out";
-    const others = errors.filter(({ code }) => code !== "signed-out");
-    const shown = isSignedOut ? [...others, { code: "signed-out" }] : others;
+    const others = errors.filter(({ code }) => !LASTING.includes(code));
+    const shown = LASTING.includes(connection) ? [...others, { code: connection }] : others;
     view.find(".problem").hidden = !shown.length;
     view.setText(".problem span", shown.map((error) => view.explain(error)).join("\n"));
     view.find('[data-action="dismiss-errors"]').hidden = !others.length;

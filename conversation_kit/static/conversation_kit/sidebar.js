@@ -39,7 +39,7 @@ export class Sidebar {
     threads.addEventListener("accepted", () => this.refresh());
     threads.addEventListener("gone", () => this.refresh());
     threads.addEventListener("frame", ({ detail }) => {
-      if (detail.type === "ready" && this.#hasFailed) this.refresh();
+      if (detail.type === "title" || (detail.type === "ready" && this.#hasFailed)) this.refresh();
       if (detail.type === "RUN_STARTED" && !this.#listed?.has(threads.current.id)) this.refresh();
     });
     const more = () => (this.#hasFailed || this.#older) && this.refresh(this.#older ?? "");
@@ -128,7 +128,7 @@ export class Sidebar {
     view.setText(".nothing", view.word(this.#hasFailed ? "no-list" : none) ?? "");
   }
 
-  #row({ id, title, note, isLocal }) {
+  #row({ id, title, note, isLocal, allowDelete = true }) {
     const { view, api } = this.#chat;
     const row = view.make("thread");
     row.dataset.id = id;
@@ -140,6 +140,7 @@ export class Sidebar {
     }
     for (const item of row.querySelectorAll(".menu > :not(.danger)"))
       item.hidden = Boolean(isLocal);
+    row.querySelector('[data-action="delete"]').hidden = !allowDelete;
     return row;
   }
 

@@ -9,7 +9,7 @@ import { ChatSocket, newId, Refused } from "./socket.js";
 const SOCKET_ENDINGS = ["closed", "signed-out", "gone"];
 // After these, all that is live or waiting is known.
 const SETTLING_FRAMES = ["ready", "queue", "RUN_STARTED", "RUN_FINISHED", "RUN_ERROR"];
-const CHANGING_FRAMES = [...SETTLING_FRAMES, "thread", "queued"];
+const CHANGING_FRAMES = [...SETTLING_FRAMES, "thread", "title", "queued"];
 // A sign-in closes a guest's socket a moment before the browser has the new cookie.
 const SIGN_IN_MS = 1000;
 const RETRY_MS = 1500;
@@ -23,10 +23,14 @@ export class Thread extends EventTarget {
   requests = [];
   #session;
   #socketUrl;
+  #model;
   #storageKey;
   #socket = null;
   #isShown = false;
   #isClosed = false;
+  #hasBeenOpen = false;
+  /** Whether the server would not even begin it, as when its subject is not theirs. */
+  #isBarred = false;
   #run = new RunState();
   /** The ids of the requests that were stopped or withdrawn, until the server has done it. */
   #stops = [];
@@ -36,12 +40,13 @@ export class Thread extends EventTarget {
   #promises = new Map();
 
   /** `isNew` means that the server has not stored it. */
-  constructor({ id, isNew, session, socketUrl, storageKey }) {
+  constructor({ id, isNew, session, socketUrl, model, storageKey }) {
     super();
     this.id = id;
     this.isNew = isNew;
     this.#session = session;
     this.#socketUrl = socketUrl;
+    this.#model = model;
     this.#storageKey = storageKey;
   }
 
@@ -57,9 +62,10 @@ export class Thread extends EventTarget {
     return this.#run.waiting.filter(({ runId }) => !this.#stops.includes(runId));
   }
 
-  /** One of connecting, open, reconnecting and signed-out. */
+  /** One of connecting, open, reconnecting, signed-out and barred. */
   get connection() {
     if (this.#session.state === "signed-out") return "signed-out";
+    if (this.#isBarred) return "barred";
     return ["open", "reconnecting"].includes(this.#socket?.state)
       ? this.#socket.state
       : "connecting";
@@ -188,7 +194,8 @@ export class Thread extends EventTarget {
   }
 
   #request({ runId = newId(), ...fields }, draft) {
-    const request = { frame: { ...fields, runId, retry: true }, draft };
+    const model = fields.resume ? undefined : this.#model();
+    const request = { frame: { ...fields, runId, model, retry: true }, draft };
     const accepted = new Promise((resolve, reject) => {
       this.#promises.set(runId, { resolve, reject });
     });
@@ -234,6 +241,8 @@ export class Thread extends EventTarget {
     if (type === "thread") {
       this.title = frame.title;
       this.isNew = !frame.messages.length && !frame.title && !frame.queued.length;
+    } else if (type === "title") {
+      this.title = frame.title;
     } else if (type === "queued" && request && !this.#run.isWaiting(frame.runId)) {
       const { prompt, files } = request.draft; // The "queue" frame may be a moment behind.
       this.#run.waiting.push({ runId: frame.runId, prompt, files: files.length });
@@ -268,6 +277,8 @@ export class Thread extends EventTarget {
   #socketChanged() {
     const { state } = this.#socket;
     if (state === "open") {
+      this.#hasBeenOpen = true;
+      this.#isBarred = false;
       this.errors = this.errors.filter(({ code }) => code !== "unreachable");
       this.#run.isResuming = false;
       for (const runId of this.#stops) this.#socket.stop(runId);
@@ -284,9 +295,17 @@ export class Thread extends EventTarget {
       () => false,
     );
     if (socket !== this.#socket) return;
-    if (isKnown && socket.state === "gone") return this.dispatchEvent(new Event("gone"));
+    if (isKnown && socket.state === "gone") return this.#giveUp();
     await pause(RETRY_MS);
     if (socket === this.#socket) this.connect();
+  }
+
+  #giveUp() {
+    if (this.#hasBeenOpen || !this.isNew) return this.dispatchEvent(new Event("gone"));
+    this.#isBarred = true; // Another new thread would fare no better.
+    this.#disconnect();
+    this.takeBack(new Refused("barred"));
+    this.#changed();
   }
 
   #disconnect() {

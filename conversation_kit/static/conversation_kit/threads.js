@@ -14,15 +14,17 @@ export class Threads extends EventTarget {
   #deleting = new Set();
   #session;
   #socketUrl;
+  #model;
   #keyPrefix;
   /** Whether the storage has been read since somebody entered. */
   #isLoaded = false;
 
-  /** `name` keeps this chat's storage apart from that of others on the page. */
-  constructor({ session, name, socketUrl }) {
+  /** `name` keeps this chat's storage apart from others'. `model()` returns the chosen one. */
+  constructor({ session, name, socketUrl, model }) {
     super();
     this.#session = session;
     this.#socketUrl = socketUrl;
+    this.#model = model;
     this.#keyPrefix = `unsent:${name}:`;
   }
 
@@ -86,6 +88,7 @@ export class Threads extends EventTarget {
       isNew,
       session: this.#session,
       socketUrl: this.#socketUrl(id),
+      model: this.#model,
       storageKey: this.#keyPrefix + id,
     });
     for (const type of ["change", "accepted"]) {

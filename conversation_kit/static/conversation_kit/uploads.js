@@ -28,6 +28,7 @@ export class Uploads {
     const take = (event, { files }) => {
       if (!files.length) return;
       event.preventDefault();
+      if (area.closest("[data-no-attachments]")) return;
       const thread = this.#threads.current;
       thread.update({ errors: [] });
       for (const file of files) {

@@ -14,6 +14,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 from django.views.decorators.http import require_safe
 
+from conversation_kit.access import subjects
 from conversation_kit.conf import conf
 from conversation_kit.identity import identify, visitor_name, welcome_guest
 
@@ -25,14 +26,16 @@ from .decorators import not_signed_in, public_route
 @require_safe
 def chat(request: HttpRequest) -> HttpResponse:
     welcome_guest(request)
-    if identify(request) is None:
+    if (identity := identify(request)) is None:
         if not (url := login_url()):
             raise PermissionDenied("The chat needs a login page. Set LOGIN_URL.")
         return redirect_to_login(request.get_full_path(), url)
     agent = request.GET.get("agent", "")
     if agent and agent not in conf.AGENTS:
         raise Http404("CONVERSATION_KIT_AGENTS has no agent of that name.")
-    return render(request, "conversation_kit/page.html", {"agent": agent})
+    key = request.GET.get("subject")
+    subject = subjects.named(identity, agent or "default", key) if key else None
+    return render(request, "conversation_kit/page.html", {"agent": agent, "subject": subject})
 
 
 def login_url() -> str:

@@ -136,7 +136,9 @@ def test_dropping_cookies_is_no_way_round_the_rate_limit(transactional_db, setti
     assert statuses == [200, 200, 429]
 
 
-@pytest.mark.parametrize("arguments", ['mode="floating"', 'agent="nobody"'])
+@pytest.mark.parametrize(
+    "arguments", ['mode="floating"', 'agent="nobody"', 'subject="a key"', 'thread="a/b"']
+)
 def test_the_tag_names_a_wrong_argument(arguments):
     template = Template(f"{{% load conversation_kit %}}{{% conversation_chat {arguments} %}}")
 

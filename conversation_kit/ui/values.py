@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from django.utils.functional import _StrOrPromise as Text
-else:
-    Text = Any
+from django.utils.functional import Promise
+
+#: It may be lazy, as from ``gettext_lazy`` or ``reverse_lazy``.
+Text = str | Promise
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from datetime import time as time_of_day
 from decimal import Decimal
 from pathlib import Path
 
+from pydantic import BaseModel
 from pydantic_ai import Agent, RunContext, Tool, ToolFailed, ToolReturn
 
 from conversation_kit.ui import Card, Download, Source, progress
@@ -77,3 +78,10 @@ agent = Agent(
         Tool(count, name="private_count", ui_visibility="private"),
     ],
 )
+
+
+class Verdict(BaseModel):
+    refund: bool
+
+
+judge = Agent(agents.model, output_type=Verdict)

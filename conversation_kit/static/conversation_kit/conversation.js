@@ -1,5 +1,6 @@
 // The current thread on screen: its messages, what is on its way, and the buttons that start runs.
 
+import { onCardPrompt } from "./activities.js";
 import { markWords } from "./marks.js";
 import { PendingPrompts } from "./pending-prompts.js";
 import { Scroller } from "./scroller.js";
@@ -37,6 +38,7 @@ export class Conversation {
     threads.addEventListener("frame", ({ detail }) => this.#receive(detail));
     new PendingPrompts({ view, threads }, () => this.#scroller.follow());
     whenSeen(view.find(".older"), () => view.attempt(() => this.#loadOlder()));
+    onCardPrompt(view.find(".messages"), (prompt) => view.attempt(() => this.#choose(prompt)));
     view.on({
       approve: (button) => this.#decide(button, true),
       deny: (button) => this.#decide(button, false),
@@ -104,6 +106,11 @@ export class Conversation {
     const thread = this.#threads.current;
     this.#view.focusComposer();
     if (thread.activity === "idle") thread.ask({ prompt: this.#view.word("continue"), files: [] });
+  }
+
+  #choose(prompt) {
+    this.#view.focusComposer();
+    this.#threads.current.ask({ prompt, files: [] });
   }
 
   #decide(button, approved) {

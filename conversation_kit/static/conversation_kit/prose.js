@@ -6,6 +6,12 @@ const BLOCKS = `${ROWS}, p, li, h1, h2, h3, h4, h5, h6, div, table, tr, td, pre,
 // The HTML is the server's renderer's, and never a client's or a model's own.
 const policy = globalThis.trustedTypes?.createPolicy("conversation-kit", { createHTML: String });
 
+export function fragmentOf(html) {
+  const template = document.createElement("template");
+  template.innerHTML = policy?.createHTML(html) ?? html;
+  return template.content;
+}
+
 export class Prose {
   #view;
   #element;
@@ -42,12 +48,11 @@ export class Prose {
   }
 
   #parse(html) {
-    const template = document.createElement("template");
-    template.innerHTML = policy?.createHTML(html) ?? html;
-    for (const header of template.content.querySelectorAll(".ck-code-header")) {
+    const fragment = fragmentOf(html);
+    for (const header of fragment.querySelectorAll(".ck-code-header")) {
       header.append(this.#view.make("copy-code"));
     }
-    return [...template.content.children];
+    return [...fragment.children];
   }
 
   #appendWords() {

@@ -6,7 +6,10 @@ export class ToolCard {
   #view;
   #values = {};
   #approval = null;
+  #note = null;
   argumentsText = "";
+  /** The `id` and `rating` of the message that holds the call. */
+  message = {};
   settled = false;
 
   constructor(view, name) {
@@ -23,6 +26,7 @@ export class ToolCard {
 
   enter(state) {
     this.#approval?.remove();
+    this.#note?.remove();
     this.element.dataset.state = state;
     this.#fill({ state: this.#view.word(`tool-${state}`) ?? state });
   }
@@ -44,10 +48,22 @@ export class ToolCard {
   settle(content, outcome, { output, withdrawn } = {}) {
     this.settled = true;
     this.enter(withdrawn ? "withdrawn" : outcome);
+    // A site's own card may have no place for its state.
+    if (outcome !== "success" && !this.element.querySelector('[data-field="state"]')) {
+      this.note(this.#values.state);
+    }
     if (outcome === "interrupted") this.element.append(this.#view.make("unknown-outcome"));
     if (output && outcome === "success")
       this.#unfold(); // Its arguments are the answer.
     else this.#fill({ result: parsed(content) });
+  }
+
+  /** Show a line at the card's end, until its state changes. */
+  note(text) {
+    this.#note ??= this.#view.make("tool-note");
+    this.#note.textContent = text;
+    if (text) this.element.append(this.#note);
+    else this.#note.remove();
   }
 
   showFile(file) {

@@ -1,7 +1,9 @@
 // The messages on screen, drawn from stored pages and from a run's events.
 
+import { Activities } from "./activities.js";
 import { filesIn } from "./files.js";
 import { Message } from "./message.js";
+import { isCitedPage } from "./sources.js";
 import { ToolCard } from "./tool-card.js";
 import { keyOf } from "./view.js";
 
@@ -10,10 +12,11 @@ export class Transcript {
   #api;
   #threadId;
   #list;
+  #activities;
   #messages = new Map();
   /** The newest card for each call id. Models reuse them. */
   #cards = new Map();
-  /** Results whose calls are on a page that is not loaded yet. */
+  /** Results and activities whose calls are on a page that is not loaded yet. */
   #strays = [];
   /** What the assistant has said in the latest run. */
   #said = [];
@@ -28,6 +31,7 @@ export class Transcript {
     this.#api = api;
     this.#threadId = threadId;
     this.#list = view.find(".messages");
+    this.#activities = new Activities(view, this.#list);
     this.#list.replaceChildren();
   }
 
@@ -59,6 +63,7 @@ export class Transcript {
     }
     this.#list.append(this.#drawn(page, this.#cards));
     this.#pause(page.interrupts);
+    this.#activities.listSources();
     const answers = this.#list.querySelectorAll(":scope > .assistant:not(:has(~ .user))");
     this.#said = [...answers].map(Message.containing);
   }
@@ -69,6 +74,7 @@ export class Transcript {
     const messages = [...page.messages, ...strays];
     this.#list.prepend(this.#drawn({ ...page, messages }, cards));
     for (const [id, card] of cards) if (!this.#cards.has(id)) this.#cards.set(id, card);
+    this.#activities.listSources();
     this.older = page.older;
   }
 
@@ -93,16 +99,21 @@ export class Transcript {
       case "REASONING_MESSAGE_CONTENT":
         return message.add(event.delta);
       case "html":
-        return message.prose.patch(event);
-      case "TOOL_CALL_START":
-        return this.#list.append(this.#card(event.toolCallId, event.toolCallName).element);
+        return (message?.prose ?? this.#activities).patch(event);
+      case "ACTIVITY_SNAPSHOT":
+        return this.#activity({ ...event, id: event.messageId });
+      case "TOOL_CALL_START": {
+        const started = this.#card(event.toolCallId, event.toolCallName);
+        started.message = { id: event.parentMessageId };
+        return this.#list.append(started.element);
+      }
       case "TOOL_CALL_ARGS":
         card.argumentsText += event.delta;
         return;
       case "TOOL_CALL_END":
         return card.showArguments();
       case "TOOL_CALL_RESULT":
-        return card?.settle(event.content, event.metadata.outcome, event.metadata);
+        return card && this.#result(card, event);
       case "RUN_FINISHED":
         return this.#finish(event.outcome.interrupts ?? [], {
           ending: event.outcome.type === "cancelled" ? "stopped" : event.metadata?.ending,
@@ -130,10 +141,33 @@ export class Transcript {
     this.#list.append(message.element);
   }
 
+  #result(card, { messageId, content, metadata }) {
+    card.settle(content, metadata.outcome, metadata);
+    if (!metadata.output || metadata.outcome !== "success") return;
+    const output = this.#output(card);
+    this.#identify(this.#list.appendChild(output.element), messageId);
+    this.#said.push(output);
+  }
+
+  /** A structured output shows on its card. This is an answer without words, for the buttons. */
+  #output(card) {
+    const message = new Message(this.#view, card.message.id, "assistant");
+    message.text = card.argumentsText;
+    message.showRating(card.message.rating);
+    return message;
+  }
+
+  #activity(activity) {
+    const card = this.#cards.get(activity.content.toolCallId);
+    if (activity.activityType === "conversation_kit.progress") card?.note(activity.content.text);
+    else this.#activities.show(activity, card?.element ?? this.#list.lastElementChild);
+  }
+
   #finish(interrupts, how) {
     for (const { element } of this.#said) element.querySelector(".actions").hidden = false;
     this.#messages.clear();
     this.#pause(interrupts);
+    this.#activities.listSources();
     if (how.ending) this.#list.append(this.#ending(how));
   }
 
@@ -156,6 +190,13 @@ export class Transcript {
     const fragment = new DocumentFragment();
     for (const stored of messages) {
       const { id, metadata = {} } = stored;
+      if (stored.role === "activity") {
+        const call = stored.content.toolCallId;
+        const row = call ? cards.get(call)?.element : fragment.lastElementChild;
+        if (row) this.#activities.show(stored, row, html[id] ?? stored.html);
+        else this.#strays.push({ html: html[id], ...stored });
+        continue;
+      }
       const element = this.#stored(stored, cards, html[id], ratings[id]);
       if (element) this.#identify(fragment.appendChild(element), id);
       if (metadata.ending) fragment.append(this.#ending(metadata));
@@ -172,11 +213,13 @@ export class Transcript {
       for (const file of filesIn(stored.metadata?.files ?? [], this.#api, url)) {
         card?.showFile(file);
       }
-      return null;
+      const isOutput = card && stored.metadata?.output && !stored.error;
+      return isOutput ? this.#withButtons(this.#output(card)) : null;
     }
     if (stored.toolCalls) {
       const [call] = stored.toolCalls;
       const card = this.#card(call.id, call.function.name, cards);
+      card.message = { id: stored.id, rating };
       card.argumentsText = call.function.arguments;
       card.showArguments();
       return card.element;
@@ -184,8 +227,12 @@ export class Transcript {
     const message = this.#message(stored, url);
     message.prose?.patch({ html });
     message.showRating(rating);
-    message.element.querySelector(".actions")?.removeAttribute("hidden");
-    return message.element;
+    return this.#withButtons(message);
+  }
+
+  #withButtons({ element }) {
+    element.querySelector(".actions")?.removeAttribute("hidden");
+    return element;
   }
 
   #message({ id, role, content, metadata = {} }, url) {
@@ -193,7 +240,8 @@ export class Transcript {
     const parts = Array.isArray(content) ? content : [{ text: content }];
     this.#identify(message.element, id);
     message.add(parts.map((part) => part.text ?? "").join(""));
-    const files = metadata.files ?? parts.filter((part) => part.source);
+    const given = metadata.files?.filter((part) => !isCitedPage(part, this.#api));
+    const files = given ?? parts.filter((part) => part.source);
     for (const file of filesIn(files, this.#api, url)) message.showFile(file);
     if (metadata.clipped && url) {
       message.words.after(Object.assign(this.#view.make("clipped"), { href: `${url}text/` }));

@@ -55,6 +55,9 @@ LITERALS = [
         # 2*3*4, 2**10, x**y, src/*.py and src/**/tests
         ("*", rf"\*(?:(?<=[\w)]\*)(?=\d)|(?<={_OPERAND}\*|\)\*)(?={_OPERAND}|\())", "*"),
         ("*", r"\*\*(?:(?<=[a-z\d)]\*\*)(?=\d)|(?<=\b[a-z]\*\*)(?=[a-z]\b)|(?<=/\*\*)(?=/))", "*"),
+        # 138****5678 and j***@example.com
+        ("**", r"\*(?<=\d\*)\*+(?=\d)", "*"),
+        ("@", r"\*(?<=[A-Za-z\d]\*)\**(?=[A-Za-z\d]{0,2}@)", "*"),
         ("/*", r"/\*(?!\*)", "*"),
         # __init__.py and https://example.com/_a_/
         ("__", r"\b__[a-z]+(?:_[a-z]+)*__\b", "_"),
@@ -65,6 +68,10 @@ LITERALS = [
         (">", r"(?<!\S)>(?=[\d=$€£¥])", ">"),
     ]
 ]
+# 长*宽*高 and 张*三. Between such letters a star may end an emphasis, but starts none.
+UNSPACED_STAR = re.compile(
+    rf"\*(?:(?<![\w*]\*)(?![\s*])[^*\n]+\*|(?<=[{UNSPACED}]\*)(?=[{UNSPACED}])(?P<alone>))"
+)
 # A table would end a cell in the middle of `a | b`.
 CODE_SPAN = re.compile(r"`[^`\n]*`")
 PIPE = re.compile(r"(?<!\\)\|")
@@ -75,11 +82,12 @@ DEFINITION = re.compile(r"(\[\^[\w-]+\]:)|\]:")
 # does in "**注意：**请先登录". A filler stands in for the letter that it wants.
 _LETTER = rf"(?:[^\W_]|[{UNSPACED}{MASKS}{FORMULA_MARK}])"
 _PUNCTUATION = rf"[^\w\s*~\\{MASKS}{FORMULA_MARK}]"
+_CLOSING = r"[)\]},/.，。、；：！？）]"
 EMPHASIS_EDGE = re.compile(
     rf"""(?=[*~]) (?:
           (?<={_PUNCTUATION})(?<![(\[{{,/=])
           (?P<closing> (?:\*\*\*?|~~)(?={_LETTER}) | \*(?=[{UNSPACED}]) )
-        | (?: (?<={_LETTER})(?:\*\*\*?|~~) | (?<=[{UNSPACED}])\* ) (?={_PUNCTUATION})(?![)\]}},/.])
+        | (?: (?<={_LETTER})(?:\*\*\*?|~~) | (?<=[{UNSPACED}])\* ) (?={_PUNCTUATION})(?!{_CLOSING})
     )""",
     re.VERBOSE,
 )
@@ -95,6 +103,8 @@ def mask(text: str) -> str:
     for clue, pattern, masks in LITERALS:
         if clue in text:
             text = _translate(pattern, masks, text)
+    if "*" in text and not text.isascii():
+        text = UNSPACED_STAR.sub(_mask_lone_star, text)
     if "|" in text:
         text = CODE_SPAN.sub(lambda found: PIPE.sub("|".translate(TO_MASKS), found[0]), text)
     if "]:" in text:
@@ -121,6 +131,10 @@ def _mask_formula(found: re.Match[str]) -> str:
         masked = found[0].translate(TO_MASKS)
     is_whole = found[0][2:].endswith(("\\)", "\\]", "$$"))
     return f"{FORMULA_MARK}{masked}{FORMULA_MARK}" if is_whole else masked
+
+
+def _mask_lone_star(found: re.Match[str]) -> str:
+    return found[0] if found["alone"] is None else found[0].translate(TO_MASKS)
 
 
 def _fill_edge(found: re.Match[str]) -> str:

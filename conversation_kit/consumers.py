@@ -208,6 +208,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
     async def _frames_for(self, update: runs.Update) -> list[Frame]:
         if isinstance(update, runs.QueueChanged):
             return [own_frames.queue(update.waiting)]
+        if isinstance(update, runs.TitleChanged):
+            return [own_frames.title(update.title)]
         if isinstance(update, runs.Snapshot):
             frame = own_frames.thread(update)
             return await self._html.for_snapshot(update, frame) if self._html else [frame]

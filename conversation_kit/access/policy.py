@@ -159,8 +159,12 @@ def readable_attachments(identity: Identity) -> QuerySet[Attachment]:
     return Attachment.objects.filter(Q(_owned_by(identity), thread=None) | sent)
 
 
+def may_delete(alias: str) -> bool:
+    return alias not in conf.AGENTS or get_assistant(alias).allow_delete
+
+
 def check_may_delete(alias: str) -> None:
-    if alias in conf.AGENTS and not get_assistant(alias).allow_delete:
+    if not may_delete(alias):
         raise Refused("forbidden", gettext("This chat cannot be deleted."))
 
 

@@ -163,7 +163,9 @@ class ThreadPages(ReadOnlyAdmin):
         shown_runs = [reading.ShownRun(run) for run in rows]
         keys = [str(run.key) for run in rows]
         sought_run = next((n for n, key in enumerate(keys) if key == request.GET.get("run")), 0)
-        spends = Ledger(Run.objects.none(), thread.spends.all()).by(F("model"))
+        spends = Ledger(
+            Run.objects.none(), thread.spends.filter(input_tokens__gte=0, output_tokens__gte=0)
+        ).by(F("model"))
         context = {
             **self.admin_site.each_context(request),
             "title": gettext("View thread"),

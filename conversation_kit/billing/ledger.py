@@ -72,8 +72,8 @@ class Ledger:
         sums = {"tokens": Sum(F("input_tokens") + F("output_tokens")), "dollars": Sum("cost")}
         runs, spends = (rows.values(table=Value(1)).annotate(**sums) for rows in self)
         rows = list(runs.union(spends, all=True))
-        tokens = sum(int(row["tokens"] or 0) for row in rows)
-        return tokens, sum((row["dollars"] or 0 for row in rows), Decimal(0))
+        tokens, dollars = (sum(row[name] or 0 for row in rows) for name in sums)
+        return int(tokens), Decimal(dollars)
 
     def by(self, group: F | Expression) -> dict[Any, Total]:
         """Return the total for each value of an expression, the most tokens first."""

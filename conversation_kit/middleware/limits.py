@@ -97,8 +97,8 @@ def _check_rate(request: RunRequest) -> None:
 def _check_budget(budget: Budget, **whose: str) -> None:
     start, end = _period(budget)
     tokens, cost = Ledger().filter(started_at__gte=start, **whose).tokens_and_cost()
-    caps = [(tokens, budget.tokens), (cost, budget.cost)]
-    if any(cap is not None and used >= cap for used, cap in caps):
+    out_of_tokens = budget.tokens is not None and tokens >= budget.tokens
+    if out_of_tokens or (budget.cost is not None and cost >= budget.cost):
         resets = f"{formats.date_format(end, 'DATETIME_FORMAT')} {end.tzname() or ''}".strip()
         message = (
             gettext("Your account has reached its shared usage limit. It resets on %(time)s.")

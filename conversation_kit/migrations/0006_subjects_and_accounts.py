@@ -39,15 +39,15 @@ class Migration(migrations.Migration):
                 ("model", models.CharField(blank=True, max_length=200, verbose_name="model")),
                 (
                     "input_tokens",
-                    models.PositiveBigIntegerField(default=0, verbose_name="input tokens"),
+                    models.BigIntegerField(default=0, verbose_name="input tokens"),
                 ),
                 (
                     "cache_read_tokens",
-                    models.PositiveBigIntegerField(default=0, verbose_name="cached tokens"),
+                    models.BigIntegerField(default=0, verbose_name="cached tokens"),
                 ),
                 (
                     "output_tokens",
-                    models.PositiveBigIntegerField(default=0, verbose_name="output tokens"),
+                    models.BigIntegerField(default=0, verbose_name="output tokens"),
                 ),
                 (
                     "cost",

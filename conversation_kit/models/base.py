@@ -10,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from conversation_kit.db.managers import PrimaryQuerySet
 
 if TYPE_CHECKING:
-    CharField = models.CharField[str, str]
+    CharField = models.CharField[Any, Any]
 else:
     CharField = models.CharField
 

@@ -14,7 +14,10 @@ MAX_ACCOUNT_CHARS = 128
 
 
 class Spend(KitModel):
-    """A sub-agent's or a title's usage, or what the site recorded. Its columns are a run's."""
+    """A sub-agent's or a title's usage, or what the site recorded. Its columns are a run's.
+
+    A negative row takes a sub-agent's usage off the model of the run that includes it.
+    """
 
     key = models.UUIDField(default=uuid.uuid4, editable=False)
     thread = models.ForeignKey(Thread, models.SET_NULL, null=True, related_name="spends")
@@ -25,9 +28,9 @@ class Spend(KitModel):
     account = ExactCharField(_("account"), max_length=MAX_ACCOUNT_CHARS, blank=True)
     agent = models.CharField(_("agent"), max_length=100, blank=True)
     model = models.CharField(_("model"), max_length=200, blank=True)
-    input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)
-    cache_read_tokens = models.PositiveBigIntegerField(_("cached tokens"), default=0)
-    output_tokens = models.PositiveBigIntegerField(_("output tokens"), default=0)
+    input_tokens = models.BigIntegerField(_("input tokens"), default=0)
+    cache_read_tokens = models.BigIntegerField(_("cached tokens"), default=0)
+    output_tokens = models.BigIntegerField(_("output tokens"), default=0)
     # In US dollars. NULL when the price is unknown.
     cost = models.DecimalField(_("cost"), max_digits=18, decimal_places=8, null=True)
     started_at = models.DateTimeField(_("started"), default=timezone.now)

@@ -7,7 +7,7 @@ This package is the one way in for every transport. It is not public API.
 """
 
 from .accept import start, stop
-from .broadcast.watcher import QueueChanged, Snapshot, Update, Watcher
+from .broadcast.watcher import QueueChanged, Snapshot, TitleChanged, Update, Watcher
 from .dispatch import serve
 from .execute import Runner
 from .hub import Hub, get_hub, nudge
@@ -20,6 +20,7 @@ __all__ = [
     "Queued",
     "Runner",
     "Snapshot",
+    "TitleChanged",
     "Update",
     "Watcher",
     "get_hub",

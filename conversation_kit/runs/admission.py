@@ -44,7 +44,8 @@ async def admit(request: RunRequest, stored: StoredThread) -> RunRequest:
         raise Refused("invalid", gettext("That model is not on offer."))
     if choices and stored.pending and not (request.model_choice or request.prompt):
         paused = Run.objects.filter(pk=stored.last_run).values_list("model_choice", flat=True)
-        request = replace(request, model_choice=await in_database_thread(paused.first) or "")
+        earlier = await in_database_thread(paused.first)
+        request = replace(request, model_choice=earlier or "")
     return await _completed(request, subject, choices)
 
 

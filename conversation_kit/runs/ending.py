@@ -1,7 +1,7 @@
 """How a run ended, and what that does to its conversation."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,8 @@ class Ending:
     status: Run.Status
     progress: Progress = field(default_factory=Progress)
     usage: RunUsage | None = None
+    #: The part of it that sub-agents had, by model.
+    delegated: Mapping[str, RunUsage] = field(default_factory=dict)
     #: The calls that the run paused on.
     asked: Sequence[Approval] = ()
     cause: str = ""

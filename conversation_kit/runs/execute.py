@@ -18,7 +18,7 @@ from conversation_kit.middleware import limits
 from conversation_kit.models import Run
 from conversation_kit.text.cleaning import database_safe
 
-from . import approvals, failures
+from . import api_keys, approvals, failures, titles
 from .admission import readmit
 from .agent.call import AgentCall
 from .checkpoints import Checkpoint
@@ -77,7 +77,8 @@ class Runner:
             await self._announce(signals.run_started, self.run)
             ending = await self._answer()
             progress, usage = self.call.progress(), self.call.measured_usage()
-            await self._store(replace(ending, progress=progress, usage=usage))
+            delegated = self.call.delegated_usage()
+            await self._store(replace(ending, progress=progress, usage=usage, delegated=delegated))
         finally:
             self.hub.heartbeat.release(self.lease)
             self.hub.runners.discard(self)
@@ -124,11 +125,13 @@ class Runner:
             return Ending(status=Run.Status.STOPPED)
         except Exception as error:
             self.error, cause = error, failures.cause_of(error)
-            logger.exception("Run %s on thread %s failed: %s", self.run, self.log.thread_id, cause)
+            summary = f"Run {self.run} on thread {self.log.thread_id} failed: {cause}"
+            api_keys.log_failure(summary, error, self.call.model)
+            details = api_keys.hidden_in(f"{type(error).__name__}: {error}", self.call.model)
             return Ending(
                 status=Run.Status.FAILED,
                 cause=cause,
-                error=database_safe(f"{type(error).__name__}: {error}"[:10_000]),
+                error=database_safe(details[:10_000]),
                 retry_after=failures.retry_after(error),
             )
         if cause := self.call.fault:
@@ -181,5 +184,6 @@ class Runner:
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 2)
         if stored is not None:
+            titles.begin(self.hub, self.run, self.request, stored)
             pending = self.claim.calls if self.claim.still_waiting else ending.asked
             self.log.finish(self.run, stored, pending, output)

@@ -9,10 +9,11 @@ from django.utils import timezone
 from pydantic_ai.messages import ModelMessage
 
 from conversation_kit import signals
+from conversation_kit.billing import delegation
 from conversation_kit.concurrency.workers import in_database_thread, in_site_thread
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.history import ParsedHistory, transcript
-from conversation_kit.models import Approval, ArchivedTurn, Run, Thread
+from conversation_kit.models import Approval, ArchivedTurn, Run, Spend, Thread
 from conversation_kit.storage.backends import get_backend
 
 from .checkpoints import Checkpoint
@@ -92,6 +93,7 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
     for approval in ending.asked:
         approval.pk, approval.thread_id, approval.run_id = None, row.pk, run.pk
     Approval.objects.bulk_create(ending.asked)
+    Spend.objects.bulk_create(delegation.refiled(run, change.spent, ending.delegated))
 
     def show_on_instance() -> None:
         for name, value in fields.items():
@@ -106,7 +108,7 @@ def _title(row: Thread, change: Change, messages: Sequence[ModelMessage]) -> str
     turn = change.archived
     is_replaced = turn and turn.reason == ArchivedTurn.Reason.REPLACED
     replaced = ParsedHistory.parse(turn.messages).messages if turn and is_replaced else ()
-    is_outdated = not row.title or row.title == transcript.title_of(replaced)
+    is_outdated = not row.title or (not row.title_by and row.title == transcript.title_of(replaced))
     return transcript.title_of(messages) if is_outdated else row.title
 
 

@@ -40,6 +40,7 @@ def spent(
     return {
         "model": database_safe(models[-1])[:200] if models else "",
         "input_tokens": sum(usage.input_tokens for usage in usages),
+        "cache_read_tokens": sum(usage.cache_read_tokens for usage in usages),
         "output_tokens": sum(usage.output_tokens for usage in usages),
         "cost": sum(known, Decimal(0)) if known or not costs else None,
     }

@@ -12,6 +12,8 @@ from pydantic_ai import Agent, models
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import AgentInfo, DeltaToolCall, FunctionModel
 
+from conversation_kit.runs import titles
+
 from .database import shared_connections
 
 Reply = str | ToolCallPart | Sequence[str | ToolCallPart] | Exception
@@ -63,6 +65,8 @@ class Script:
 
         self._patches.enter_context(shared_connections())
         self._patches.enter_context(mock.patch.object(Agent, "iter", scripted))
+        # A title is written after the answer, when the test may have left the script.
+        self._patches.enter_context(mock.patch.object(titles, "begin"))
         self._patches.enter_context(models.override_allow_model_requests(False))
         return self
 

@@ -48,6 +48,7 @@ Moment = Annotated[datetime, AfterValidator(_for_this_site), PlainSerializer(_in
 Text = Annotated[str, AfterValidator(_without_nul)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 BigCount = Annotated[int, Field(ge=0, lt=2**63)]
+Amount = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 
 
 class Row(BaseModel):
@@ -109,10 +110,10 @@ class SpendRecord(Row):
     account: Text = column(MAX_ACCOUNT_CHARS)
     agent: Text = column(100)
     model: Text = column(200)
-    input_tokens: BigCount
-    cache_read_tokens: BigCount
-    output_tokens: BigCount
-    cost: Decimal | None = Field(ge=0, max_digits=18, decimal_places=8)
+    input_tokens: Amount
+    cache_read_tokens: Amount
+    output_tokens: Amount
+    cost: Decimal | None = Field(max_digits=18, decimal_places=8)
     started_at: Moment
 
 

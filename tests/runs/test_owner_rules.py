@@ -29,9 +29,11 @@ def test_the_owner_cannot_delete_or_upload_and_staff_can_delete(user, staff, set
         return client.post(f"/chat/attachments/{query}", {"file": ContentFile(b"a", "a.txt")})
 
     assert client.delete("/chat/threads/t/").status_code == upload().status_code == 403
-    options = client.get("/chat/options/").json()
-    assert not (options["allowDelete"] or options["allowRedo"] or options["allowAttachments"])
+    assert not client.get("/chat/threads/").json()["threads"][0]["allowDelete"]
     settings.CONVERSATION_KIT_AGENTS |= {"other": "tests.support.agents.Scripted"}
+    for thread_id, allowed in {"t": False, "new": True}.items():
+        options = client.get("/chat/options/", {"agent": "other", "thread": thread_id}).json()
+        assert options["allowRedo"] == options["allowAttachments"] == allowed
     assert [upload(q).status_code for q in ["?agent=default", "?agent=other"]] == [403, 201]
     signed_in(staff).post(f"{THREADS}t/delete/", {"post": "yes"})
     assert not Thread.objects.exists()

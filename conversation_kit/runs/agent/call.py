@@ -52,6 +52,8 @@ class AgentCall:
         self.hooks = RunHooks(claim.earlier.begun or {}, self._save)
         #: Grows whenever ``progress()`` changes.
         self.revision = 0
+        #: The model that answers, or its name.
+        self.model: object = None
         self.output: Any = None
         #: The output as JSON holds it, unless it is text or too large for an event.
         self.structured_output: Any = None
@@ -70,9 +72,12 @@ class AgentCall:
 
     async def run(self) -> None:
         assistant = get_assistant(self.claim.request.agent)
+        chosen = await call_hook(assistant.get_language_model, self.claim.request)
+        self.model = chosen or assistant.agent.model
         agent, (given, resumed_step) = assistant.agent, self._given(assistant)
         shortening = Shortening([*given, *resumed_step])
         options = await self._options(assistant, given, Sendable(resumed_step), shortening)
+        options["model"] = chosen
         with capture_run_conversation() as captured, agent.using_thread_executor(AgentExecutor()):
             self._conversation = lambda: captured.conversation
             try:
@@ -100,7 +105,11 @@ class AgentCall:
 
     def measured_usage(self) -> RunUsage:
         conversation = self._conversation()
-        return conversation.usage if conversation else RunUsage()
+        measured = conversation.usage if conversation else RunUsage()
+        return self.hooks.delegation.total(measured, self._new_messages())
+
+    def delegated_usage(self) -> dict[str, RunUsage]:
+        return self.hooks.delegation.by_model(self.measured_usage(), self._new_messages())
 
     async def _take(self, result: AgentRunResult[Any]) -> None:
         if isinstance(result.output, DeferredToolRequests):
@@ -198,7 +207,6 @@ class AgentCall:
             "deferred_tool_results": approvals.results(claim.calls) if claim.calls else None,
             "run_id": str(claim.run.key),
             "user_id": None if request.user.pk is None else str(request.user.pk),
-            "model": await call_hook(assistant.get_language_model, request),
             "deps": await call_hook(assistant.get_deps, request),
             "usage_limits": await call_hook(assistant.get_usage_limits, request),
             "toolsets": [ExternalToolset(client_tools)] if client_tools else None,

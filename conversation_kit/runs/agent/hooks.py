@@ -13,6 +13,7 @@ from pydantic_ai.output import OutputContext
 from pydantic_ai.result import FinalResult
 from pydantic_graph import End
 
+from conversation_kit.billing.delegation import Delegation
 from conversation_kit.concurrency.workers import in_a_tool, in_site_thread
 from conversation_kit.runs.checkpoints import OUTPUT, Effect
 from conversation_kit.text import json_values
@@ -29,6 +30,7 @@ class RunHooks(AbstractCapability[Any]):
         self.tools: dict[str, ToolDefinition] = {}
         #: What tools had enqueued for the model when the run paused.
         self.enqueued: list[ModelRequestPart] = []
+        self.delegation = Delegation()
         self._unhandled: DeferredToolRequests | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -43,6 +45,12 @@ class RunHooks(AbstractCapability[Any]):
     ) -> Any:
         self.tools[call.tool_name] = tool_def
         return args
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, args: Any, handler: Any, **_: Any
+    ) -> Any:
+        with self.delegation.watching(ctx.run_id):
+            return await handler(args)
 
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any

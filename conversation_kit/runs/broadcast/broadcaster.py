@@ -45,6 +45,8 @@ class Overview(NamedTuple):
     owner_id: Any
     guest: str
     created_at: datetime
+    title: str
+    title_by: str
     last_run: int | None
     last_waiting: int | None
     waiting_count: int | None
@@ -188,6 +190,8 @@ class Broadcaster:
                     watcher.dismiss()
             elif watcher.born in {None, row.created_at} and policy.owns(watcher.identity, row):
                 watcher.born = row.created_at
+                if row.title_by == Thread.TitleBy.MODEL:
+                    watcher.show_title(row.title)
                 if watcher.seen is not None and (row.last_run or 0) > watcher.seen:
                     behind.add(watcher.thread_id)
             else:

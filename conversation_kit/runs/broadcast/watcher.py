@@ -38,7 +38,14 @@ class QueueChanged:
     waiting: Sequence[Waiting]
 
 
-Update = Snapshot | QueueChanged | list[Event]
+@dataclass(frozen=True, slots=True)
+class TitleChanged:
+    """A model has named the thread."""
+
+    title: str
+
+
+Update = Snapshot | QueueChanged | TitleChanged | list[Event]
 
 
 class Watcher:
@@ -56,6 +63,7 @@ class Watcher:
         self.logs: list[RunLog] = []
         self.waiting: Sequence[Waiting] = []
         self._waiting_told: Sequence[Waiting] = []
+        self._title = self._title_told = ""
         self._catch_up = catch_up
         self._dismissed = False
         self._drawn_for = 0  # The run that the last snapshot led up to.
@@ -70,6 +78,11 @@ class Watcher:
     def show_waiting(self, waiting: Sequence[Waiting]) -> None:
         self.waiting = waiting
         self._wake()
+
+    def show_title(self, title: str) -> None:
+        if title != self._title:
+            self._title = title
+            self._wake()
 
     def dismiss(self) -> None:
         """The thread is gone, or is not theirs."""
@@ -95,6 +108,9 @@ class Watcher:
             elif self.waiting != self._waiting_told:
                 self._waiting_told = self.waiting
                 yield QueueChanged(self.waiting)
+            elif self._title != self._title_told:
+                self._title_told = self._title
+                yield TitleChanged(self._title)
             elif log:
                 await log.changed()
             else:
@@ -108,6 +124,7 @@ class Watcher:
         if self.seen is None:
             self.seen = stored.last_run - 1 if stored.live else stored.last_run
             self.born = stored.row.created_at if stored.row else None
+        self._title = self._title_told = stored.row.title if stored.row else ""
         # The text may hold runs that settled as it was read. Now they are all in ``logs``.
         await self._catch_up()
         self._check()

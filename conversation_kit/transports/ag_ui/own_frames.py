@@ -33,6 +33,10 @@ def queue(waiting: Sequence[Waiting]) -> Frame:
     return _with_waiting({"type": "queue"}, waiting)
 
 
+def title(text: str) -> Frame:
+    return {"type": "title", "title": text}
+
+
 def queued(answer: Queued) -> Frame:
     return {"type": "queued", "runId": answer.run_id}
 

@@ -68,8 +68,16 @@ def thread_list(request: HttpRequest, identity: Identity) -> HttpResponse:
         search.in_column("title")
         search.in_conversations(staff=False)
         threads = search.found()
-    rows = threads.values_list("id", "title", "updated_at")[: PAGE_THREADS + 1]
-    found = [{"id": pk, "title": title, "updatedAt": at.isoformat()} for pk, title, at in rows]
+    rows = threads.values_list("id", "title", "updated_at", "agent")[: PAGE_THREADS + 1]
+    found = [
+        {
+            "id": pk,
+            "title": title,
+            "updatedAt": at.isoformat(),
+            "allowDelete": policy.may_delete(alias),
+        }
+        for pk, title, at, alias in rows
+    ]
     older = "{updatedAt}~{id}".format(**found[-2]) if len(found) > PAGE_THREADS else None
     shown = [
         row | {"match": _match(row["id"], terms)} if terms else row for row in found[:PAGE_THREADS]

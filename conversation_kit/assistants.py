@@ -71,6 +71,8 @@ class Assistant:
 
     #: How many earlier turns the model is sent. The stored conversation stays whole.
     history_window: int | None = None
+    #: How many turns the window's start moves at a time. A provider caches a start that stays.
+    history_step: int = 1
 
     #: Whether an AG-UI client's own tools are offered to the model.
     accept_client_tools = False

@@ -20,7 +20,7 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "tests.benchmarks.settings"
 os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 django.setup()
 
-from . import commands, memory, search, speed  # noqa: E402
+from . import caching, commands, isolation, memory, search, speed  # noqa: E402
 from .bench import Bench  # noqa: E402
 
 MEASURES = {
@@ -31,7 +31,8 @@ MEASURES = {
         speed.first_token,
         speed.long_thread,
         speed.window,
-        speed.neighbour,
+        isolation.isolation,
+        caching.caching,
         memory.idle,
         memory.many_runs,
         memory.flood,
@@ -53,6 +54,10 @@ def main():
     )
     parser.add_argument("measures", nargs="*", metavar="measure", help="by default, all")
     parser.add_argument("--quick", action="store_true", help="tiny sizes: the figures mean nothing")
+    parser.add_argument("--beside", type=Path, help="another checkout, to measure its kit too")
+    parser.add_argument(
+        "--only", default="", help="the neighbours in isolation whose names hold this"
+    )
     options = parser.parse_args()
     if unknown := set(options.measures) - MEASURES.keys():
         parser.error(f"no such measure: {', '.join(sorted(unknown))}")
@@ -65,7 +70,8 @@ def main():
     connection.creation.create_test_db(verbosity=0, autoclobber=True)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            asyncio.run(run(Bench(Path(folder), options.quick), options.measures or MEASURES))
+            bench = Bench(Path(folder), options.quick, options.beside, options.only)
+            asyncio.run(run(bench, options.measures or MEASURES))
     finally:
         connection.creation.destroy_test_db(original, verbosity=0)
 

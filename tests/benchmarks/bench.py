@@ -19,7 +19,9 @@ from .model import conversation
 
 DAPHNE = "-m daphne -v 0 -b 127.0.0.1 -p {port} tests.benchmarks.asgi:application"
 PEER = "django-ag-ui"
+OTHER = "other checkout"
 PATHS = {
+    OTHER: "/ws/chat/{}/",
     "kit": "/ws/chat/{}/",
     "kit with HTML": "/ws/chat/{}/?html=1",
     "textbook": "/ws/textbook/{}/",
@@ -43,16 +45,30 @@ SERVER_SETTINGS = {
 class ColdServer(Server):
     """Started as in production. A forked one has other figures for memory and garbage."""
 
+    folder = ROOT
+
     def spawn(self, arguments):
         with self.log.open("a") as log:
             return subprocess.Popen(
-                [sys.executable, *arguments], cwd=ROOT, env=self.environment, stdout=log, stderr=log
+                [sys.executable, *arguments],
+                cwd=self.folder,
+                env=self.environment,
+                stdout=log,
+                stderr=log,
             )
 
 
 class Bench:
-    def __init__(self, folder, quick):
-        self.folder, self.quick = folder, quick
+    def __init__(self, folder, quick, checkout=None, only=""):
+        self.folder, self.quick, self.only = folder, quick, only
+        self.others = [OTHER] if checkout else []
+        if checkout:  # A server that starts here finds that package, and these benchmarks.
+            (folder / OTHER).mkdir()
+            (folder / OTHER / "conversation_kit").symlink_to(
+                checkout.resolve() / "conversation_kit"
+            )
+            (folder / OTHER / "example_project").symlink_to(checkout.resolve() / "example_project")
+            (folder / OTHER / "tests").symlink_to(ROOT / "tests")
         self.peers = [PEER] if settings.HAS_PEER else []
         self.users = [Account.objects.create(email=f"{n}@example.com") for n in range(USERS)]
         self.cookies = [session_cookie(user) for user in self.users]
@@ -73,11 +89,11 @@ class Bench:
         return numbers
 
     @contextmanager
-    def serve(self, *names):
+    def serve(self, *names, **overrides):
         contenders = []
         try:
             for name in names:
-                contenders.append(Contender(self, name))
+                contenders.append(Contender(self, name, overrides))
             yield contenders
         finally:
             for contender in contenders:
@@ -86,9 +102,9 @@ class Bench:
 
 
 class Contender:
-    def __init__(self, bench, name):
+    def __init__(self, bench, name, overrides):
         self.bench, self.name = bench, name
-        overrides = SERVER_SETTINGS
+        overrides = SERVER_SETTINGS | overrides
         if name == PEER:
             overrides = overrides | {
                 "INSTALLED_APPS": settings.INSTALLED_APPS,
@@ -96,7 +112,11 @@ class Contender:
             }
         log = bench.folder / f"{name}.log"
         log.write_text("")
-        self.server = (Server if bench.quick else ColdServer)(log, DAPHNE, **overrides).start()
+        is_cold = name == OTHER or not bench.quick
+        self.server = (ColdServer if is_cold else Server)(log, DAPHNE, **overrides)
+        if name == OTHER:
+            self.server.folder = bench.folder / OTHER
+        self.server.start()
         self.process = psutil.Process(self.server.process.pid)
 
     def cpu_seconds(self):
@@ -106,19 +126,21 @@ class Contender:
     def megabytes(self):
         return self.process.memory_info().rss / 1e6
 
-    async def open(self, thread=None):
+    async def open(self, thread=None, html=False):
         thread = self.bench.new_thread() if thread is None else thread
         client = EventStreamClient() if self.name == PEER else SocketClient()
-        url = f"127.0.0.1:{self.server.port}{PATHS[self.name].format(thread)}"
+        path = PATHS["kit with HTML" if html else self.name].format(thread)
+        url = f"127.0.0.1:{self.server.port}{path}"
         return await client.open(url, self.bench.cookies[thread % USERS])
 
     @asynccontextmanager
-    async def clients(self, threads):
+    async def clients(self, threads, html=False):
         """Open a client on each thread, or on a new one for each ``None``."""
         opened = []
         try:
             for start in range(0, len(threads), 20):
-                opened += await asyncio.gather(*map(self.open, threads[start : start + 20]))
+                some = threads[start : start + 20]
+                opened += await asyncio.gather(*(self.open(thread, html) for thread in some))
             yield opened
         finally:
             await asyncio.gather(*(client.close() for client in opened))

@@ -47,17 +47,24 @@ class SocketClient(Client):
             proxy=None,
             compression=None,
             ping_interval=None,
+            max_queue=None,
             open_timeout=60,
             close_timeout=1,
         )
         await self.socket.recv()
         return self
 
-    async def frames(self, prompt, **fields):
-        await self.socket.send(json.dumps({"prompt": prompt, **fields}))
+    def frames(self, prompt, **fields):
+        return self.exchange(json.dumps({"prompt": prompt, **fields}))
+
+    async def stop(self):
+        await self.socket.send(json.dumps({"type": "stop"}))
+
+    async def exchange(self, request):
+        await self.socket.send(request)
         async for text in self.socket:
             yield (frame := json.loads(text))
-            if frame["type"] == "RUN_STARTED":
+            if frame["type"] == "RUN_STARTED" and frame["input"]["messages"]:
                 self.last_prompt = frame["input"]["messages"][0]["id"]
             if frame["type"] in {"RUN_FINISHED", "RUN_ERROR", "refused"}:
                 return

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 from functools import partial
 from statistics import median, quantiles
 
@@ -28,7 +29,8 @@ async def cpu(bench):
             await ask_all(clients, tokens, pause=0.01, over=0.25)
             return (contender.cpu_seconds() - before) / len(clients)
 
-    with bench.serve("textbook", "kit", "kit with HTML", "floor", *bench.peers) as contenders:
+    names = ["textbook", "kit", "kit with HTML", "floor", *bench.others, *bench.peers]
+    with bench.serve(*names) as contenders:
         for tokens in bench.size([500, 100, 20], [20]):
             for line in await compare(contenders, partial(one_round, tokens), bench.size(15, 1)):
                 yield f"{tokens} tokens, {line}"
@@ -65,21 +67,24 @@ async def first_token(bench):
             await settle_down()
             return (await client.ask()).first_token
 
-    with bench.serve("textbook with a commit", "textbook", "kit", *bench.peers) as contenders:
+    names = ["textbook with a commit", "textbook", "kit", *bench.others, *bench.peers]
+    with bench.serve(*names) as contenders:
         for line in await compare(contenders, one_round, bench.size(100, 2)):
             yield line
 
 
 async def long_thread(bench):
     """Time to first token, 1,000 messages, open socket"""
-    with bench.serve("textbook", "kit") as contenders:
-        threads = await sync_to_async(bench.stored_threads)(2, 1000)
-        async with (
-            contenders[0].clients(threads[:1]) as [textbook],
-            contenders[1].clients(threads[1:]) as [kit],
-        ):
-            yield f"the thread: {len(conversation(1000)) / 1e6:.1f} MB"
-            for line in await first_tokens({"textbook": textbook, "kit": kit}, bench.size(30, 2)):
+    yield f"the thread: {len(conversation(1000)) / 1e6:.1f} MB"
+    with bench.serve("textbook", "kit", *bench.others) as contenders:
+        threads = await sync_to_async(bench.stored_threads)(len(contenders), 1000)
+        async with AsyncExitStack() as stack:
+            clients = {}
+            for contender, thread in zip(contenders, threads, strict=True):
+                [clients[contender.name]] = await stack.enter_async_context(
+                    contender.clients([thread])
+                )
+            for line in await first_tokens(clients, bench.size(30, 2)):
                 yield line
 
 
@@ -93,29 +98,6 @@ async def window(bench):
             named = {f"{n:,} messages": client for n, client in zip(lengths, clients, strict=True)}
             for line in await first_tokens(named, bench.size(20, 2)):
                 yield line
-
-
-async def neighbour(bench):
-    """The longest token delay in another chat while a 10 MB thread is opened and continued"""
-
-    async def one_round(contender, agent):
-        threads = await sync_to_async(bench.stored_threads)(1, bench.size(7200, 200), agent)
-        async with contender.clients([None]) as [bystander]:
-            streaming = asyncio.create_task(bystander.ask(bench.size(150, 10), 0.02))
-            await asyncio.sleep(0.1)
-            async with contender.clients(threads) as [client]:
-                await client.ask()
-            return max((await streaming).delays)
-
-    with bench.serve("textbook", "kit") as [textbook, kit]:
-        await asyncio.gather(textbook.warm_up(), kit.warm_up())
-        rounds = {
-            "textbook": lambda: one_round(textbook, "default"),
-            "kit": lambda: one_round(kit, "default"),
-            "kit with a window": lambda: one_round(kit, "windowed"),
-        }
-        for line in await alternate(rounds, bench.size(3, 1)):
-            yield line
 
 
 async def lists(bench):

@@ -133,5 +133,5 @@ def into_blocks(steps):
             else:
                 blocks += [*between, Block(step, [text])]
             between = []
-    calls = any(block.kind == "call" for block in blocks)
+    calls = any(isinstance(step, Call) for step in steps)
     return blocks + between, "tool_calls" if calls else "stop"

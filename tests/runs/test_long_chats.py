@@ -19,8 +19,9 @@ def sent(*kinds):
     return [part.content for part in parts_of(agents.requests[-1], *kinds)]
 
 
-def windowed(turns, agent=agents.agent):
-    return type("Windowed", (agents.Scripted,), {"history_window": turns, "agent": agent})
+def windowed(turns, agent=agents.agent, step=1):
+    attributes = {"history_window": turns, "history_step": step, "agent": agent}
+    return type("Windowed", (agents.Scripted,), attributes)
 
 
 @pytest.mark.parametrize("turns", [0, 2, 10])
@@ -46,6 +47,21 @@ def test_a_window_keeps_the_turn_that_an_approval_resumes(user, use_agent):
 
     assert chat.approve("t", interrupt.id, by=user).text == "Done."
     assert sent("user-prompt") == [prompt]
+
+
+def test_a_window_with_a_step_keeps_its_start_through_a_pause_and_for_some_turns(user, use_agent):
+    use_agent(windowed(2, step=3))
+    starts = []
+
+    for number in range(9):
+        answer = chat.ask("t", script(call("refund", label=str(number))), user=user)
+        before = sent("user-prompt")
+        chat.approve("t", answer.interrupts[0].id, by=user)
+        assert sent("user-prompt") == before
+        starts.append(number + 1 - len(before))
+
+    assert starts == [0, 0, 0, 0, 0, 3, 3, 3, 6]
+    assert sent("system-prompt") == [SYSTEM_PROMPT]
 
 
 class Summarize(AbstractCapability):

@@ -228,8 +228,8 @@ class AgentCall:
         messages, step = (messages, []) if claim.calls else model_history.resumable(messages)
         kept: Sequence[ai.ModelMessage] = messages
         if assistant.history_window is not None:
-            own_turn = 0 if claim.prompt else 1
-            kept = model_history.last_turns(kept, assistant.history_window + own_turn)
+            window = assistant.history_window + (0 if claim.prompt else 1)  # The run's own turn.
+            kept = model_history.last_turns(kept, window, assistant.history_step)
         kept = model_history.opened_by_the_user(model_history.since_summary(kept))
         return model_history.copied_for_hooks(kept, assistant.agent), step
 

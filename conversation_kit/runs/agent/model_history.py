@@ -34,8 +34,10 @@ def opened_by_the_user(messages: Sequence[ModelMessage]) -> Sequence[ModelMessag
     return messages
 
 
-def last_turns(messages: Sequence[ModelMessage], count: int) -> Sequence[ModelMessage]:
-    """Keep the system prompt and the last ``count`` turns, each from its question on."""
+def last_turns(messages: Sequence[ModelMessage], count: int, step: int) -> Sequence[ModelMessage]:
+    """Keep the system prompt and at least ``count`` turns, leaving out a multiple of ``step``."""
+    if step > 1:
+        count += max(sum(map(_starts_turn, messages)) - count, 0) % step
     if not (start := _start_of_last(messages, count)):
         return messages
     system = history.system_prompt(messages)

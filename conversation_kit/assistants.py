@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from django.db.models import QuerySet
 from django.utils.module_loading import import_string
+from django.utils.translation import gettext
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models import Model
 from pydantic_ai.usage import UsageLimits
@@ -124,6 +125,10 @@ class Assistant:
     def get_starters(self, user: User, subject: Any) -> Sequence[str]:
         """Return prompts to offer in an empty chat."""
         return []
+
+    def get_display_name(self, user: User) -> str:
+        """Return what a thread's owner is shown of a person who writes to them."""
+        return getattr(user, "first_name", "") or gettext("Support")
 
     def sends_to_model(self, file: "ThreadFile") -> bool:
         """If not, the model is told the file's name, and only tools can read it."""

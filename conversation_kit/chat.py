@@ -31,6 +31,16 @@ from .transports.ag_ui import encoder
 from .transports.python import arguments as checked
 from .transports.python import calls
 from .transports.python.arguments import Files, Id
+from .transports.python.people import (
+    ahand_back,
+    ahand_over,
+    apost,
+    atake_over,
+    hand_back,
+    hand_over,
+    post,
+    take_over,
+)
 
 __all__ = [
     "Answer",
@@ -38,16 +48,24 @@ __all__ = [
     "aask",
     "adeny",
     "aget_messages",
+    "ahand_back",
+    "ahand_over",
+    "apost",
     "approve",
     "aresolve",
     "ask",
     "astream",
     "asubmit",
+    "atake_over",
     "deny",
     "get_messages",
+    "hand_back",
+    "hand_over",
+    "post",
     "resolve",
     "stream",
     "submit",
+    "take_over",
 ]
 
 Build = Callable[[], calls.Call]
@@ -68,6 +86,8 @@ class Answer:
     interrupts: Sequence[core.Interrupt]
     #: Whether the provider ended the answer at its limit of length.
     truncated: bool = False
+    #: ``Thread.handover`` when the run ended.
+    handover: str = ""
     #: The ``run_id`` that was passed, or the one that was made for it.
     run_id: str = ""
     #: What the run used, with its sub-agents.
@@ -293,6 +313,7 @@ async def _answer(runner: runs.Runner) -> Answer:
         text="\n\n".join(entry.text for entry in said if entry.kind == "assistant" and entry.text),
         interrupts=asks,
         truncated=ended.truncated,
+        handover=runner.handover,
         run_id=runner.run.client_id,
         usage=_usage_of(runner),
     )

@@ -206,6 +206,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 await self._close_with(UNAVAILABLE)
 
     async def _frames_for(self, update: runs.Update) -> list[Frame]:
+        if isinstance(update, runs.Handover):
+            return [own_frames.handover(update)]
         if isinstance(update, runs.QueueChanged):
             return [own_frames.queue(update.waiting)]
         if isinstance(update, runs.TitleChanged):

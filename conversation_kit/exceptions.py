@@ -8,6 +8,7 @@ STATUSES = {
     "busy": 409,
     "duplicate": 409,
     "stale": 409,
+    "handed_over": 409,
     "unreadable": 409,
     "too_large": 413,
     "not_json": 415,
@@ -73,3 +74,7 @@ def unavailable() -> Refused:
     return Refused(
         "unavailable", gettext("The chat is not available right now. Try again shortly.")
     )
+
+
+def handed_over() -> Refused:
+    return Refused("handed_over", gettext("That has to wait until the assistant is back."))

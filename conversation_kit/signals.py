@@ -14,5 +14,8 @@ run_finished = Signal()
 #: Arguments: ``thread_id``, ``run_id``, ``refusal``. Sent when a request is not accepted.
 run_refused = Signal()
 
+#: Arguments: ``thread_id``, ``state``, ``by`` (who took it over, or ``None``).
+handover_changed = Signal()
+
 #: Arguments: ``thread_id``.
 thread_deleted = Signal()

@@ -47,6 +47,7 @@ async def test_opening_a_socket_stores_nothing(connect):
         "older": None,
         "interrupts": [],
         "queued": [],
+        "handover": "",
     }
     assert await socket.quiet()
     assert not await Thread.objects.aexists()

@@ -23,7 +23,7 @@ from conversation_kit.storage.threads import StoredThread, read_thread
 
 from . import subjects
 
-StaffAction = Literal["view", "read", "stop", "approve", "delete"]
+StaffAction = Literal["view", "read", "stop", "approve", "reply", "delete"]
 
 #: The permissions that each action of staff needs, besides ``view``, which any of them gives.
 STAFF_PERMISSIONS: Mapping[StaffAction, list[str]] = {
@@ -32,6 +32,7 @@ STAFF_PERMISSIONS: Mapping[StaffAction, list[str]] = {
     "stop": ["stop_thread"],
     # A call's arguments are words, and nobody should approve what they cannot see.
     "approve": ["approve_thread", "read_thread"],
+    "reply": ["reply_thread", "read_thread"],
     "delete": ["delete_thread"],
 }
 

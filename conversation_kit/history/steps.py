@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturnPart
 
+from .asides import is_aside
 from .marking import KEPT_TURNS, marked, marks, unmarked
 from .turns import prompt_of
 
@@ -40,7 +41,8 @@ def carried(message: ModelMessage, run_id: str) -> ModelMessage:
 
 def _results_after(messages: Sequence[ModelMessage], index: int) -> Iterator[ModelMessage]:
     for later in range(index + 1, len(messages)):
-        message = messages[later]
+        if is_aside(message := messages[later]):
+            continue
         if isinstance(message, ModelResponse) or prompt_of(message):
             return
         if KEPT_TURNS not in marks(message):  # A summary is true only where it stands.

@@ -82,6 +82,8 @@ class Entry:
     #: On a denied result: the user took back a request that waited for someone else.
     withdrawn: bool = False
     client_supplied: bool = False
+    #: On a post: the display name of the person who wrote it, or "" for the site itself.
+    author: str | None = None
     #: On the last entry of a run that was cut short: stopped, failed, interrupted or truncated.
     ending: str = ""
     #: Why it failed or was interrupted: a key of ``endings.MESSAGES``.
@@ -222,6 +224,7 @@ def _run_entries(
                 position=(index, place),
                 timestamp=getattr(part, "timestamp", message.timestamp),
                 client_supplied=bool(marks.get("client_supplied")),
+                author=marks.get("author") if marks.get("aside") else None,
             )
             if part is not prompt:
                 hidden = getattr(part, "ui_visibility", None) == "private"

@@ -13,6 +13,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
+from .asides import is_aside
 from .marking import marks
 
 
@@ -69,7 +70,7 @@ def unanswered_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
     """Return the calls in the last response that have no result."""
     answered: set[str] = set()
     for message in reversed(messages):
-        if isinstance(message, ModelResponse):
+        if isinstance(message, ModelResponse) and not is_aside(message):
             return [call for call in message.tool_calls if call.tool_call_id not in answered]
         answered.update(p.tool_call_id for p in message.parts if isinstance(p, ToolReturnPart))
     return []

@@ -38,7 +38,8 @@ class LimitsMiddleware:
         quotas = list(request.quotas)
         if request.identity.payer and conf.rate_limited:
             quotas.append(partial(_check_rate, request))
-        quotas += await _budget_checks(request)
+        if not request.stored.handover:
+            quotas += await _budget_checks(request)
         return await self.get_response(replace(request, quotas=quotas))
 
 

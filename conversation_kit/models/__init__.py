@@ -3,7 +3,7 @@
 from .attachments import Attachment, attachment_path, attachment_storage
 from .base import ExactCharField
 from .lists import FailedRun, RatedAnswer
-from .runs import Approval, Run, Usage, WaitingPrompt, lease_lapsed, scheduled
+from .runs import Approval, Run, Usage, WaitingPost, WaitingPrompt, lease_lapsed, scheduled
 from .search import Passage
 from .subjects import ThreadRelation
 from .threads import THREAD_ID_PATTERN, ArchivedTurn, Feedback, Thread, Tombstone
@@ -25,6 +25,7 @@ __all__ = [
     "ThreadRelation",
     "Tombstone",
     "Usage",
+    "WaitingPost",
     "WaitingPrompt",
     "attachment_path",
     "attachment_storage",

@@ -39,6 +39,17 @@ class Run(KitModel):
         FAILED = "failed", _("failed")
         INTERRUPTED = "interrupted", _("interrupted")
 
+    class Kind(models.TextChoices):
+        ANSWER = "answer", _("answer")
+        # These two only add a message. They call no model, and send no signal.
+        POST = "post", _("post")
+        MESSAGE = "message", _("message to a person")
+
+    kind = models.CharField(max_length=8, choices=Kind, default=Kind.ANSWER, db_default=Kind.ANSWER)
+    # Who wrote a post, unless the site did.
+    author = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
+    )
     # The ``run_id`` on this run's messages in the conversation.
     key = models.UUIDField(default=uuid.uuid4, editable=False)
     thread = models.ForeignKey(
@@ -190,6 +201,30 @@ class WaitingPrompt(KitModel):
         default_permissions = ()
         constraints = [
             models.UniqueConstraint(fields=["thread", "client_id"], name="ck_waiting_once"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.thread_id}:{self.pk}"
+
+
+class WaitingPost(KitModel):
+    """A committed post that is not yet in the conversation. Its run deletes it."""
+
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="waiting_posts", db_index=False)
+    client_id = ExactCharField(_("run id"), max_length=128)
+    author = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
+    )
+    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    # One message, as Pydantic AI's JSON.
+    message = models.TextField()
+
+    class Meta:
+        verbose_name = _("waiting post")
+        verbose_name_plural = _("waiting posts")
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["thread", "client_id"], name="ck_post_once"),
         ]
 
     def __str__(self) -> str:

@@ -24,6 +24,10 @@ THREAD_ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"
 class Thread(KitModel):
     """One chat: its owner, and its whole conversation as one text."""
 
+    class Handover(models.TextChoices):
+        WAITING = "waiting", _("waiting for a person")
+        TAKEN = "taken", _("with a person")
+
     class TitleBy(models.TextChoices):
         MODEL = "model", _("model")
         OWNER = "owner", _("owner")
@@ -57,6 +61,26 @@ class Thread(KitModel):
     title_by = models.CharField(
         max_length=8, choices=TitleBy, default="", db_default="", editable=False
     )
+    # Empty while the assistant has the thread.
+    handover = models.CharField(
+        _("handover"), max_length=8, choices=Handover, default="", db_default="", editable=False
+    )
+    handover_reason = models.CharField(
+        _("reason"), max_length=500, default="", db_default="", editable=False
+    )
+    handed_over_at = models.DateTimeField(_("handed over"), null=True, editable=False)
+    taken_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.SET_NULL,
+        null=True,
+        editable=False,
+        related_name="+",
+        verbose_name=_("taken by"),
+    )
+    # What the owner is shown of ``taken_by``.
+    taken_by_name = models.CharField(max_length=100, default="", db_default="", editable=False)
+    # Whether an answer or a post has come since the owner last looked.
+    unread = models.BooleanField(default=False, db_default=False, editable=False)
     # As of the last run, so that lists need not read the conversation.
     message_count = models.PositiveIntegerField(_("messages"), null=True, editable=False)
     # The size of the text that the search passages were made from. NULL while there are none.
@@ -76,11 +100,13 @@ class Thread(KitModel):
             ("read_thread", "Can read the words of a thread"),
             ("stop_thread", "Can stop a thread's run"),
             ("approve_thread", "Can answer a thread's approvals"),
+            ("reply_thread", "Can take a thread over and reply in it"),
         ]
         indexes = [
             models.Index(fields=["owner", "-updated_at", "-id"], name="ck_thread_owner_recent"),
             models.Index(fields=["guest", "-updated_at", "-id"], name="ck_thread_guest_recent"),
             models.Index(fields=["-updated_at", "-id"], name="ck_thread_recent"),
+            models.Index(fields=["handed_over_at"], name="ck_thread_handed_over"),
             models.Index(fields=["subject_type", "subject_id"], name="ck_thread_subject"),
         ]
 

@@ -7,7 +7,7 @@ This package is the one way in for every transport. It is not public API.
 """
 
 from .accept import start, stop
-from .broadcast.watcher import QueueChanged, Snapshot, TitleChanged, Update, Watcher
+from .broadcast.watcher import Handover, QueueChanged, Snapshot, TitleChanged, Update, Watcher
 from .dispatch import serve
 from .execute import Runner
 from .hub import Hub, get_hub, nudge
@@ -15,6 +15,7 @@ from .queue import Queued, submit
 from .stopping import request_stop
 
 __all__ = [
+    "Handover",
     "Hub",
     "QueueChanged",
     "Queued",

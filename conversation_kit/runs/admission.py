@@ -43,8 +43,8 @@ async def admit(request: RunRequest, stored: StoredThread) -> RunRequest:
     if request.model_choice and request.model_choice not in choices:
         raise Refused("invalid", gettext("That model is not on offer."))
     if choices and stored.pending and not (request.model_choice or request.prompt):
-        paused = Run.objects.filter(pk=stored.last_run).values_list("model_choice", flat=True)
-        earlier = await in_database_thread(paused.first)
+        paused = Run.objects.filter(pk=stored.pending[0].run_id)
+        earlier = await in_database_thread(paused.values_list("model_choice", flat=True).first)
         request = replace(request, model_choice=earlier or "")
     return await _completed(request, subject, choices)
 

@@ -51,10 +51,10 @@ def with_edits(
     """Return where the paused response is, and that response with the approvers' arguments."""
     edits = {call.tool_call_id: call.edited_arguments for call in calls if call.edited_arguments}
     for index in reversed(range(len(messages) if edits else 0)):
-        if isinstance(response := messages[index], ModelResponse):
+        if isinstance(response := messages[index], ModelResponse) and response.tool_calls:
             parts = [
-                replace(part, args=edits.get(part.tool_call_id) or part.args)
-                if isinstance(part, ToolCallPart)
+                replace(part, args=edits[part.tool_call_id])
+                if isinstance(part, ToolCallPart) and part.tool_call_id in edits
                 else part
                 for part in response.parts
             ]

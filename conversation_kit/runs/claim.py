@@ -13,11 +13,12 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, UserContent, UserPr
 from conversation_kit import history
 from conversation_kit.access import policy
 from conversation_kit.db.transactions import write_transaction
-from conversation_kit.exceptions import ThreadNotFound, busy, duplicate, unreadable
+from conversation_kit.exceptions import ThreadNotFound, busy, duplicate, handed_over, unreadable
 from conversation_kit.files import attachments
 from conversation_kit.history import steps, transcript
 from conversation_kit.models import Approval, Run, Thread
 from conversation_kit.requests import RunRequest
+from conversation_kit.text.cleaning import as_title
 
 from . import approvals, inputs, queue, redo
 from .checkpoints import Progress
@@ -75,9 +76,9 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim | que
     may_wait = request.if_busy == "queue" and is_plain
     with write_transaction(lock=run.payer if request.quotas else ""):
         if not request.stored.row:
-            create_thread(request)
+            create_thread(request, as_title(request.prompt))
         is_live = bool(request.stored.row) and _lock_thread(request)
-        is_taken = is_live or bool(request.stored.pending)
+        is_taken = is_live or bool(request.stored.pending and not request.stored.handover)
         if request.waited:
             queue.leave(request, is_taken)
         waits = may_wait and bool(request.stored.row) and (is_taken or queue.has_prompts(request))
@@ -89,7 +90,10 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim | que
             check()
         if waits:
             return queue.join(request, run.input)
-        claimed = _new_turn(request, run, resent) if is_new_turn else _resumed(request, run)
+        if request.stored.handover:
+            claimed = _to_a_person(request, run, resent)
+        else:
+            claimed = _new_turn(request, run, resent) if is_new_turn else _resumed(request, run)
         run.prompt = history.dump(claimed.opening)
         run.save(force_insert=True)
         if not (request.stored.row or request.prompt.strip()):  # Only files to name it by.
@@ -105,8 +109,8 @@ def _lock_thread(request: RunRequest) -> bool:
     same = policy.own_threads(request.identity).filter(
         pk=request.thread_id, created_at=stored.row.created_at
     )
-    if not same.update(updated_at=timezone.now()):
-        raise ThreadNotFound(request.thread_id)
+    if not same.filter(handover=stored.handover).update(updated_at=timezone.now()):
+        raise Outdated if same.exists() else ThreadNotFound(request.thread_id)
     since = Q(pk__gt=stored.last_run) | Q(live=True) | Q(client_id=request.run_id)
     runs = Run.objects.filter(since, thread=request.thread_id)
     found = dict(runs.values_list("client_id", "live"))
@@ -132,11 +136,7 @@ def _resumed(request: RunRequest, run: Run) -> Claim:
 
 def _new_turn(request: RunRequest, run: Run, resent: int | None) -> Claim:
     past, key = request.stored.messages, str(run.key)
-    text = [request.prompt] if request.prompt.strip() else []
-    files: list[UserContent] = [
-        *request.files,
-        *attachments.attach(request.attachments, request.thread_id, request.identity),
-    ]
+    text, files = _words_and_files(request)
     message_id, kept = request.message_id if resent is None else "", []
     if again := redo.redo_of(request, resent):
         policy.check_may_redo(request.agent)
@@ -150,7 +150,27 @@ def _new_turn(request: RunRequest, run: Run, resent: int | None) -> Claim:
     opening: list[ModelMessage] = [] if request.stored.messages else [*request.history]
     if calls := history.unanswered_calls(past):
         opening.append(replace(history.closing_results(calls, known), run_id=key))
+    opening += [_question(text, files, key, message_id), *kept]
+    return Claim(run=run, request=request, past=past, opening=opening)
+
+
+def _to_a_person(request: RunRequest, run: Run, resent: int | None) -> Claim:
+    """During a handover, a prompt is stored and nothing else happens. Open calls stay open."""
+    if not _has_new_turn(request, resent) or request.replace or redo.redo_of(request, resent):
+        raise handed_over()
+    run.kind, run.input = Run.Kind.MESSAGE, ""
+    message_id = request.message_id if resent is None else ""
+    question = _question(*_words_and_files(request), str(run.key), message_id)
+    opening = [history.marked(question, aside=True)]
+    return Claim(run=run, request=request, past=(), opening=opening, calls=request.stored.pending)
+
+
+def _words_and_files(request: RunRequest) -> tuple[list[str], list[UserContent]]:
+    uploads = attachments.attach(request.attachments, request.thread_id, request.identity)
+    return [request.prompt] if request.prompt.strip() else [], [*request.files, *uploads]
+
+
+def _question(text: list[str], files: list[UserContent], key: str, message_id: str) -> ModelRequest:
     content = text[0] if len(text) == 1 and not files else [*text, *files]
     prompt = ModelRequest([UserPromptPart(content)], run_id=key, timestamp=datetime.now(UTC))
-    opening += [history.marked(prompt, id=message_id or f"{key}-user"), *kept]
-    return Claim(run=run, request=request, past=past, opening=opening)
+    return history.marked(prompt, id=message_id or f"{key}-user")

@@ -1,4 +1,4 @@
-"""What a server does with nobody asking: settle dead runs, and start retries and waiting prompts.
+"""What a server does with nobody asking: settle dead runs, and start retries, posts and prompts.
 
 Every server process does this for every thread. Conditional writes pick one winner.
 """
@@ -23,7 +23,7 @@ from conversation_kit.history import ParsedHistory
 from conversation_kit.models import Run, WaitingPrompt, scheduled
 from conversation_kit.requests import RunRequest
 
-from . import accept, approvals, inputs, queue, recovery
+from . import accept, approvals, inputs, posts, queue, recovery
 from .checkpoints import Checkpoint
 from .claim import Claim
 from .execute import Runner
@@ -93,6 +93,8 @@ class Dispatcher:
 
     async def _advance(self, thread_id: str) -> Runner | None:
         await self.hub.recover(thread_id)
+        if runner := await posts.start_next(self.hub, thread_id):
+            return runner
         match await in_database_thread(_next_on, thread_id):
             case Run() as attempt:
                 return await self._take_up(attempt, thread_id)
@@ -167,8 +169,8 @@ def _due_attempts() -> QuerySet[Run]:
 
 def _due_threads() -> list[str]:
     runs = (recovery.dead_runs() | _due_attempts()).values_list("thread", flat=True)
-    prompts = queue.ready().values_list("thread", flat=True)
-    return list(runs.union(prompts, all=True)[:THREADS_PER_SWEEP])
+    waiting = [rows.values_list("thread", flat=True) for rows in (queue.ready(), posts.ready())]
+    return list(runs.union(*waiting, all=True)[:THREADS_PER_SWEEP])
 
 
 def _next_on(thread_id: str) -> Run | WaitingPrompt | None:

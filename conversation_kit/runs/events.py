@@ -151,6 +151,7 @@ def heading(entry: Entry) -> Entry:
         tool_name=entry.tool_name,
         tool_call_id=entry.tool_call_id,
         is_output=entry.is_output,
+        author=entry.author,
     )
 
 

@@ -54,6 +54,8 @@ class Runner:
         )
         #: What the agent raised, if it did.
         self.error: Exception | None = None
+        #: ``Thread.handover`` when the run was stored.
+        self.handover = ""
         self._halted: asyncio.Future[Ending] = hub.loop.create_future()
 
     def start(self) -> Self:
@@ -91,7 +93,9 @@ class Runner:
     async def _answer(self) -> Ending:
         if self.claim.still_waiting:  # Nothing runs, so there is nothing to halt.
             return Ending(status=Run.Status.PAUSED)
-        if self.run.stop_requested:  # Between two attempts.
+        if self.run.kind != Run.Kind.ANSWER:
+            return Ending(status=Run.Status.FINISHED)
+        if self.run.stop_requested or self.request.stored.handover:  # Between two attempts.
             return Ending(status=Run.Status.STOPPED)
         if self._halted.done():
             return self._halted.result()
@@ -152,7 +156,7 @@ class Runner:
 
     async def _announce(self, signal: Signal, run: Run) -> None:
         """Send a signal, and wait for its receivers unless the run is halted."""
-        if signal.has_listeners(Run):
+        if signal.has_listeners(Run) and run.kind == Run.Kind.ANSWER:
             sending = self.hub.spawn(announce_run(signal, run), localized=True)
             waits: list[asyncio.Future[Any]] = [sending, self._halted]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -186,4 +190,5 @@ class Runner:
         if stored is not None:
             titles.begin(self.hub, self.run, self.request, stored)
             pending = self.claim.calls if self.claim.still_waiting else ending.asked
-            self.log.finish(self.run, stored, pending, output)
+            self.handover = stored.handover
+            self.log.finish(self.run, stored.messages, pending, output)

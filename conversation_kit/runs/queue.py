@@ -1,11 +1,9 @@
 """Prompts that wait for their thread's live run, its open calls, or a process to serve them."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
@@ -13,18 +11,16 @@ from django.utils.translation import gettext
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 from conversation_kit import history
-from conversation_kit.access import policy, subjects
 from conversation_kit.conf import conf
-from conversation_kit.db.transactions import kit_connection, write_transaction
+from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import Refused, busy, duplicate
 from conversation_kit.files import attachments
 from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, WaitingPrompt
 from conversation_kit.requests import RunRequest
-from conversation_kit.storage.backends import get_backend
 from conversation_kit.text.cleaning import database_safe
 
 from . import inputs
-from .new_threads import create_thread
+from .new_threads import own_or_new
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +65,7 @@ def leave(request: RunRequest, is_taken: bool) -> None:
 
 def submit(request: RunRequest) -> None:
     """Add a prompt that has yet to pass the middleware, in the caller's transaction if any."""
-    connection = kit_connection()
-    # The kit's own kind of transaction would leave its timeout on the caller's.
-    nested = connection.in_atomic_block
-    with transaction.atomic(connection.alias) if nested else write_transaction():
-        thread = _thread_for(request)
-        policy.check_owns(request.thread_id, request.identity, thread)
-        subjects.subject_for(request, thread)
+    with own_or_new(request) as thread:
         if thread.runs.filter(client_id=request.run_id).exists():
             raise duplicate()
         _add(request, input=inputs.dump(replace(request, agent=thread.agent)))
@@ -120,7 +110,7 @@ def ready() -> QuerySet[WaitingPrompt]:
         untaken(),
         ~Exists(WaitingPrompt.objects.filter(thread=thread, pk__lt=OuterRef("pk"))),
         ~Exists(Run.objects.filter(thread=thread, live=True)),
-        ~Exists(Approval.objects.filter(thread=thread, pending=True)),
+        ~Exists(Approval.objects.filter(thread=thread, pending=True, thread__handover="")),
     )
 
 
@@ -145,22 +135,6 @@ def _add(request: RunRequest, **fields: object) -> None:
         )
     except IntegrityError:  # ``submit`` holds no lock, which would last as long as its caller.
         raise duplicate() from None
-
-
-def _thread_for(request: RunRequest) -> Thread:
-    find = partial(Thread.objects.defer("conversation").get, pk=request.thread_id)
-    with suppress(Thread.DoesNotExist):
-        return find()
-    if request.agent not in conf.AGENTS:
-        raise Refused("invalid", gettext("This site has no agent of that name."))
-    policy.check_owns(
-        request.thread_id, request.identity, None, get_backend().read_text(request.thread_id)
-    )
-    if subjects.subject_for(request, None) is None:
-        subjects.check_needs_none(request)
-    with suppress(IntegrityError), transaction.atomic(kit_connection().alias):
-        return create_thread(replace(request, waited=True))
-    return find()
 
 
 def _shown(row: WaitingPrompt) -> Waiting:

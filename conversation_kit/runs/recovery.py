@@ -34,8 +34,10 @@ async def recover(thread_id: str, holder: uuid.UUID, sparing: Collection[uuid.UU
     logger.warning("Run %s on thread %s lost its process; settling it", run, thread_id)
     progress = Checkpoint.of(run).progress
     pending = Approval.objects.filter(thread=thread_id, pending=True)
-    if await in_database_thread(pending.exists):  # It only recorded one decision of several.
+    if await in_database_thread(pending.exists):  # It left the pause as it was.
         ending = Ending(status=Run.Status.PAUSED)
+    elif run.kind != Run.Kind.ANSWER:
+        ending = Ending(status=Run.Status.FINISHED)
     elif run.stop_requested:
         ending = Ending(status=Run.Status.STOPPED, progress=progress)
     else:

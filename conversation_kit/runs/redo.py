@@ -8,7 +8,7 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, UserContent
 
 from conversation_kit import history
 from conversation_kit.exceptions import Refused
-from conversation_kit.history import transcript
+from conversation_kit.history import asides, transcript
 from conversation_kit.history.steps import Step, may_have_run, results_in, steps_in
 from conversation_kit.models import Approval
 from conversation_kit.models.runs import CUT_SHORT
@@ -42,6 +42,9 @@ def redo_of(request: RunRequest, resent: int | None) -> Redo | None:
     is_same = request.prompt.strip() in {"", text.strip()} and index == _latest(messages)
     if not (request.replace or is_same or _has_same_predecessor(request, index)):
         return None  # More likely an id that was used twice.
+    if any(map(asides.is_post, messages[index:])):
+        message = gettext("That would remove a message that someone else wrote. Ask again instead.")
+        raise Refused("forbidden", message)
     # A client that resends its chat does not say whether it rejects the answer or never got it.
     is_retry = is_same and (_was_cut_short(messages) or not request.replace)
     steps = [step for step in steps_in(messages[index:]) if results_in(step)]

@@ -1,7 +1,7 @@
 """The one way out for every ending: store the run's messages, and close its row."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models.functions import Now
 from django.dispatch import Signal
@@ -21,30 +21,39 @@ from .ending import Change, Ending, change_for, stamped
 from .leases import held_by
 
 
+class Settled(NamedTuple):
+    """A run's messages as they were stored, and who had the thread then."""
+
+    messages: Sequence[ModelMessage]
+    handover: str
+
+
 async def announce(signal: Signal, **arguments: object) -> None:
     if signal.has_listeners(Run):
         await in_site_thread(signal.send_robust, Run, **arguments)
 
 
 async def announce_run(signal: Signal, run: Run) -> None:
-    await announce(signal, run=run, thread_id=run.thread_id)
+    if run.kind == Run.Kind.ANSWER:
+        await announce(signal, run=run, thread_id=run.thread_id)
 
 
 async def settle(
     run: Run, ending: Ending, send: Callable[[Signal, Run], Awaitable[None]] = announce_run
-) -> Sequence[ModelMessage] | None:
-    """Store a run and return its messages, or ``None`` if it is no longer ours to store."""
+) -> Settled | None:
+    """Store a run. Returns ``None`` if it is no longer ours to store."""
     settlement = Settlement(run, ending)
     committed = await get_backend().update(str(run.thread_id), settlement)
     if committed or await in_database_thread(_closed_while_ours, run, ending):
         await send(signals.run_finished, run)
-    return settlement.change.added if committed else None
+    return Settled(settlement.change.added, settlement.handover) if committed else None
 
 
 class Settlement:
     """The update that ends a run."""
 
     change: Change
+    handover: str
 
     def __init__(self, run: Run, ending: Ending) -> None:
         self.run, self.ending = run, ending
@@ -62,6 +71,7 @@ class Settlement:
         return True
 
     def commit(self, thread: Thread, **columns: str | None) -> bool:
+        self.handover = thread.handover
         return _close(self.run, self.change, thread, **columns)
 
 
@@ -84,11 +94,13 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
     if change.record:
         thread_fields["message_count"] = len(change.record.messages)
         thread_fields["title"] = _title(row, change, change.record.messages)
+    if change.added and run.kind != Run.Kind.MESSAGE and ending.status != Run.Status.STOPPED:
+        thread_fields["unread"] = True
     Thread.objects.filter(pk=row.pk).update(updated_at=now, **thread_fields)
     _archive(change)
     if attempt := change.next_attempt:
         stopped = Run.objects.filter(pk=run.pk, stop_requested=True)
-        attempt.pk, attempt.stop_requested = None, stopped.exists()
+        attempt.pk, attempt.stop_requested = None, bool(row.handover) or stopped.exists()
         attempt.save(force_insert=True)
     for approval in ending.asked:
         approval.pk, approval.thread_id, approval.run_id = None, row.pk, run.pk

@@ -31,6 +31,10 @@ class StoredThread:
     def messages(self) -> Sequence[ModelMessage]:
         return self.history.messages
 
+    @property
+    def handover(self) -> str:
+        return self.row.handover if self.row else ""
+
 
 async def read_thread(thread_id: str) -> StoredThread:
     """Read a thread, whoever owns it. The text is never older than ``last_run`` says."""

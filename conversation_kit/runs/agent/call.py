@@ -37,7 +37,7 @@ from . import final_messages, model_history
 from .hooks import RunHooks, plain
 from .pacing import Pacing
 from .recorder import Recorder
-from .sendable import Sendable
+from .sendable import OpenStep, Sendable
 from .shortening import Shortening
 
 
@@ -74,9 +74,9 @@ class AgentCall:
         assistant = get_assistant(self.claim.request.agent)
         chosen = await call_hook(assistant.get_language_model, self.claim.request)
         self.model = chosen or assistant.agent.model
-        agent, (given, resumed_step) = assistant.agent, self._given(assistant)
-        shortening = Shortening([*given, *resumed_step])
-        options = await self._options(assistant, given, Sendable(resumed_step), shortening)
+        agent, (given, step) = assistant.agent, self._given(assistant)
+        shortening = Shortening([*given, *(step.results if step else ())])
+        options = await self._options(assistant, given, Sendable(step), shortening)
         options["model"] = chosen
         with capture_run_conversation() as captured, agent.using_thread_executor(AgentExecutor()):
             self._conversation = lambda: captured.conversation
@@ -215,9 +215,7 @@ class AgentCall:
             "infer_name": False,
         }
 
-    def _given(
-        self, assistant: Assistant
-    ) -> tuple[list[ai.ModelMessage], Sequence[ai.ModelMessage]]:
+    def _given(self, assistant: Assistant) -> tuple[list[ai.ModelMessage], OpenStep | None]:
         """Return the agent's history, and the whole of a step that it has only a part of."""
         claim = self.claim
         # Pydantic AI refuses a history that holds the id of the run it is given to.
@@ -225,7 +223,10 @@ class AgentCall:
         messages = [*claim.past, *(replace(message, run_id=None) for message in opening)]
         if edited := arguments.with_edits(messages, claim.calls):
             messages[edited[0]] = edited[1]
-        messages, step = (messages, []) if claim.calls else model_history.resumable(messages)
+        messages, held = model_history.with_asides_told(messages)
+        messages, step = model_history.resumable(messages, held, decided=bool(claim.calls))
+        if not claim.prompt:
+            messages = model_history.ending_in_a_request(messages)
         kept: Sequence[ai.ModelMessage] = messages
         if assistant.history_window is not None:
             window = assistant.history_window + (0 if claim.prompt else 1)  # The run's own turn.

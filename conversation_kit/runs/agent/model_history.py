@@ -17,10 +17,27 @@ from pydantic_ai.messages import (
 )
 
 from conversation_kit import history
-from conversation_kit.history import KEPT_TURNS
+from conversation_kit.history import KEPT_TURNS, asides
 from conversation_kit.text.json_values import SCALARS
 
+from .sendable import OpenStep
+
 OPENER = "[The conversation begins.]"
+RETURN = "[The conversation goes on with you.]"
+
+
+def with_asides_told(
+    messages: Sequence[ModelMessage],
+) -> tuple[list[ModelMessage], list[ModelMessage]]:
+    """Return the history with its posts named, and the asides that follow the open step."""
+    told = [asides.as_the_model_reads(m) if isinstance(m, ModelResponse) else m for m in messages]
+    return asides.split_off(told) if any(map(asides.is_aside, told)) else (told, [])
+
+
+def ending_in_a_request(messages: list[ModelMessage]) -> list[ModelMessage]:
+    if not (messages and asides.is_post(messages[-1])):
+        return messages
+    return [*messages, ModelRequest([UserPromptPart(RETURN)])]
 
 
 def opened_by_the_user(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
@@ -58,16 +75,24 @@ def since_summary(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
     return messages
 
 
-def resumable(messages: list[ModelMessage]) -> tuple[list[ModelMessage], list[ModelMessage]]:
-    """Cut a half-finished last step down to the calls that have no result, and return it too.
+def resumable(
+    messages: list[ModelMessage], held: list[ModelMessage], *, decided: bool
+) -> tuple[list[ModelMessage], OpenStep | None]:
+    """End the history where the agent goes on, and return what it must not see until then.
 
-    An agent that is given a history that ends in calls runs every one of them.
+    Without decisions, an agent that is given a history that ends in calls runs every one of them.
     """
     calls = history.unanswered_calls(messages)
-    if not calls or isinstance(messages[-1], ModelResponse):
-        return messages, []
-    start = max(n for n, message in enumerate(messages) if isinstance(message, ModelResponse))
-    return [*messages[:start], replace(messages[start], parts=calls)], messages[start:]  # type: ignore[arg-type]
+    is_half_finished = bool(calls) and not decided and isinstance(messages[-1], ModelRequest)
+    if not (held or is_half_finished):
+        return messages, None
+    start, response = next(
+        (n, m) for n, m in reversed([*enumerate(messages)]) if isinstance(m, ModelResponse)
+    )
+    if not is_half_finished:
+        return messages, OpenStep(response, (), ending_in_a_request(held))
+    step = OpenStep(response, messages[start + 1 :], ending_in_a_request(held))
+    return [*messages[:start], replace(response, parts=calls)], step
 
 
 def copied_for_hooks(messages: Sequence[ModelMessage], agent: AbstractAgent[Any, Any]) -> list[Any]:

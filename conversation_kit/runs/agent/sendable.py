@@ -4,7 +4,7 @@ Only the request changes. What is stored stays whole.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai import RunContext
@@ -22,12 +22,22 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 
 
+@dataclass(frozen=True, slots=True)
+class OpenStep:
+    """The step that a run goes on from. The agent's history has to end in its open calls."""
+
+    response: ModelResponse
+    #: The results that the agent was not given.
+    results: Sequence[ModelMessage]
+    #: What people said while the calls waited.
+    asides: Sequence[ModelMessage]
+
+
 class Sendable(AbstractCapability[Any]):
     """Takes out of a request what a cut answer, or another provider's, left in the history."""
 
-    def __init__(self, resumed_step: Sequence[ModelMessage] = ()) -> None:
-        #: A step of which the agent was given only the calls that have yet to run.
-        self.resumed_step = resumed_step
+    def __init__(self, open_step: OpenStep | None = None) -> None:
+        self.open_step = open_step
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -43,11 +53,13 @@ class Sendable(AbstractCapability[Any]):
         return request_context
 
     def _with_whole_step(self, messages: list[ModelMessage]) -> list[ModelMessage]:
-        for index in reversed(range(len(messages) if self.resumed_step else 0)):
-            message = messages[index]
-            is_it = message.timestamp == self.resumed_step[0].timestamp
-            if is_it and isinstance(message, ModelResponse):
-                return [*messages[:index], *self.resumed_step, *messages[index + 1 :]]
+        if (step := self.open_step) is None:
+            return messages
+        for index, message in reversed([*enumerate(messages)]):
+            if isinstance(message, ModelResponse) and message.timestamp == step.response.timestamp:
+                new_results, later = messages[index + 1 : index + 2], messages[index + 2 :]
+                whole = [step.response, *step.results, *new_results, *step.asides]
+                return [*messages[:index], *whole, *later]
         return messages
 
 

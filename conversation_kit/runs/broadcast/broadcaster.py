@@ -29,7 +29,7 @@ from conversation_kit.runs.log import RunLog
 from conversation_kit.storage.backends import get_backend
 
 from .relay import Notice, Relay
-from .watcher import Watcher
+from .watcher import Handover, Watcher
 
 POLL_SECONDS = 1.0
 #: The poll for a run that has been asked to stop, since someone is waiting for that.
@@ -47,6 +47,8 @@ class Overview(NamedTuple):
     created_at: datetime
     title: str
     title_by: str
+    handover: str
+    taken_by_name: str
     last_run: int | None
     last_waiting: int | None
     waiting_count: int | None
@@ -192,6 +194,7 @@ class Broadcaster:
                 watcher.born = row.created_at
                 if row.title_by == Thread.TitleBy.MODEL:
                     watcher.show_title(row.title)
+                watcher.show_handover(Handover(row.handover, row.taken_by_name))
                 if watcher.seen is not None and (row.last_run or 0) > watcher.seen:
                     behind.add(watcher.thread_id)
             else:

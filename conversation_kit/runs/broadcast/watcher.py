@@ -18,6 +18,14 @@ from conversation_kit.runs.queue import Waiting
 from conversation_kit.storage.threads import StoredThread
 
 
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """Who has the thread now. ``state`` is that of ``Thread.handover``."""
+
+    state: str = ""
+    name: str = ""
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Snapshot:
     """The thread as it stood before the runs that follow it."""
@@ -27,6 +35,7 @@ class Snapshot:
     page: transcript.Page
     open_calls: Sequence[OpenCall]
     waiting: Sequence[Waiting]
+    handover: Handover
     #: Whether a run follows at once.
     live: bool
 
@@ -45,7 +54,7 @@ class TitleChanged:
     title: str
 
 
-Update = Snapshot | QueueChanged | TitleChanged | list[Event]
+Update = Snapshot | Handover | QueueChanged | TitleChanged | list[Event]
 
 
 class Watcher:
@@ -64,6 +73,7 @@ class Watcher:
         self.waiting: Sequence[Waiting] = []
         self._waiting_told: Sequence[Waiting] = []
         self._title = self._title_told = ""
+        self.handover = self._handover_told = Handover()
         self._catch_up = catch_up
         self._dismissed = False
         self._drawn_for = 0  # The run that the last snapshot led up to.
@@ -84,6 +94,11 @@ class Watcher:
             self._title = title
             self._wake()
 
+    def show_handover(self, handover: Handover) -> None:
+        if handover != self.handover:
+            self.handover = handover
+            self._wake()
+
     def dismiss(self) -> None:
         """The thread is gone, or is not theirs."""
         self._dismissed = True
@@ -96,7 +111,10 @@ class Watcher:
         while True:
             self._check()
             log = self.logs[0] if self.logs else None
-            if log and not position and log.replaces and log.number != self._drawn_for:
+            if self.handover != self._handover_told:
+                self._handover_told = self.handover
+                yield self.handover
+            elif log and not position and log.replaces and log.number != self._drawn_for:
                 yield await self._snapshot()
             elif log and position < log.position:
                 events, position = log.since(position), log.position
@@ -129,7 +147,7 @@ class Watcher:
         await self._catch_up()
         self._check()
         self._drawn_for = self.logs[0].number if self.logs else 0
-        self._waiting_told = self.waiting
+        self._waiting_told, self._handover_told = self.waiting, self.handover
         return self._before_logs(stored)
 
     def _before_logs(self, stored: StoredThread) -> Snapshot:
@@ -146,6 +164,7 @@ class Watcher:
             page=transcript.page(messages),
             open_calls=() if self.logs else open_calls(stored.pending),
             waiting=self.waiting,
+            handover=self.handover,
             live=bool(self.logs),
         )
 

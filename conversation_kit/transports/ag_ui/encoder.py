@@ -74,6 +74,7 @@ def messages(entries: Iterable[Entry], thread_id: str) -> list[Frame]:
 def message(entry: Entry, thread_id: str) -> Frame:
     text = clip(entry.text, TEXT_BYTES - size_of(entry.activities))
     result: Frame = {"id": entry.id, "role": entry.kind, "content": text}
+    result |= _present(name=entry.author)
     files = _file_parts(entry, thread_id)
     if entry.kind == "call":
         function = {"name": entry.tool_name, "arguments": text}
@@ -96,6 +97,7 @@ def _marks(entry: Entry, sent: str, **more: object) -> Frame:
         clipped=len(sent) < len(entry.text),
         output=entry.kind == "result" and entry.is_output,
         withdrawn=entry.withdrawn,
+        post=entry.author is not None,
         **more,
     )
 
@@ -226,7 +228,8 @@ def error(cause: str) -> Frame:
 
 def _opening(entry: Entry) -> list[Frame]:
     if entry.kind == "assistant":
-        return [{"type": "TEXT_MESSAGE_START", "messageId": entry.id, "role": "assistant"}]
+        post = _present(name=entry.author, metadata=entry.author is not None and {"post": True})
+        return [{"type": "TEXT_MESSAGE_START", "messageId": entry.id, "role": "assistant", **post}]
     if entry.kind == "reasoning":
         return [
             {"type": "REASONING_START", "messageId": entry.id},

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 
 from conversation_kit.exceptions import AlreadyDecided, Refused
-from conversation_kit.runs import Queued, Snapshot
+from conversation_kit.runs import Handover, Queued, Snapshot
 from conversation_kit.runs.queue import Waiting
 from conversation_kit.text.cleaning import clip, fix_surrogates
 
@@ -25,8 +25,14 @@ def thread(snapshot: Snapshot) -> Frame:
         "messages": encoder.messages(snapshot.page.entries, snapshot.thread_id),
         "older": snapshot.page.older,
         "interrupts": encoder.interrupts(snapshot.open_calls),
+        "handover": snapshot.handover.state,
+        **({"handoverName": name} if (name := snapshot.handover.name) else {}),
     }
     return _with_waiting(frame, snapshot.waiting)
+
+
+def handover(now: Handover) -> Frame:
+    return {"type": "handover", "state": now.state, "name": now.name}
 
 
 def queue(waiting: Sequence[Waiting]) -> Frame:

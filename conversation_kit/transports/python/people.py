@@ -1,0 +1,128 @@
+"""``chat``'s functions that call no model: posting, and handing a thread to a person and back."""
+
+import uuid
+
+from asgiref.sync import sync_to_async
+from django.db.models import Model
+from django.utils.translation import gettext
+
+from conversation_kit.access import policy
+from conversation_kit.assistants import Assistant, call_hook_blocking, get_assistant
+from conversation_kit.concurrency import blocking
+from conversation_kit.conf import conf
+from conversation_kit.db.transactions import kit_connection
+from conversation_kit.exceptions import ThreadNotFound
+from conversation_kit.identity import User
+from conversation_kit.middleware import limits
+from conversation_kit.models import Thread
+from conversation_kit.runs import handover, new_threads, posts
+from conversation_kit.text.cleaning import as_title, database_safe
+
+from . import arguments as checked
+from . import calls
+from .arguments import Id
+
+MAX_NAME_CHARS = 100
+
+
+def post(
+    thread_id: Id,
+    text: str,
+    *,
+    by: User = None,
+    user: User = None,
+    agent: str = "default",
+    subject: Model | None = None,
+    post_id: Id | None = None,
+) -> None:
+    """Add a message from the site, or from the person ``by``, and call no model.
+
+    It is written in the caller's transaction, if there is one. The same ``post_id`` posts once.
+    Raises ``Refused`` or ``ThreadNotFound``.
+    """
+    if due := _write(thread_id, text, by, user, agent, subject, post_id):
+        _deliver(due)
+
+
+async def apost(
+    thread_id: Id,
+    text: str,
+    *,
+    by: User = None,
+    user: User = None,
+    agent: str = "default",
+    subject: Model | None = None,
+    post_id: Id | None = None,
+) -> None:
+    """The async form of ``post``."""
+    if due := await sync_to_async(_write)(thread_id, text, by, user, agent, subject, post_id):
+        await posts.deliver(due)
+
+
+def hand_over(thread_id: Id, *, reason: str = "") -> None:
+    """Have the thread wait for a person. From a tool, that run still finishes its answer."""
+    handover.hand_over(checked.thread_id(thread_id), checked.text("reason", reason))
+
+
+async def ahand_over(thread_id: Id, *, reason: str = "") -> None:
+    """The async form of ``hand_over``."""
+    await sync_to_async(hand_over)(thread_id, reason=reason)
+
+
+def take_over(thread_id: Id, *, by: User) -> None:
+    """Give the thread to a person, and stop its live run. ``Refused`` if another has it."""
+    threads = Thread.objects.defer("conversation")
+    if (thread := threads.filter(pk=checked.thread_id(thread_id)).first()) is None:
+        raise ThreadNotFound(thread_id)
+    person = checked.saved_user(by)
+    handover.take_over(thread.pk, person, _name_in(thread, person))
+
+
+async def atake_over(thread_id: Id, *, by: User) -> None:
+    """The async form of ``take_over``."""
+    await sync_to_async(take_over)(thread_id, by=by)
+
+
+def hand_back(thread_id: Id) -> None:
+    """Give the thread to the assistant again. It answers from the next prompt on."""
+    handover.hand_back(checked.thread_id(thread_id))
+
+
+async def ahand_back(thread_id: Id) -> None:
+    """The async form of ``hand_back``."""
+    await sync_to_async(hand_back)(thread_id)
+
+
+def _write(
+    thread_id: Id,
+    text: str,
+    by: User,
+    user: User,
+    agent: str,
+    subject: Model | None,
+    post_id: Id | None,
+) -> str:
+    """Return the thread's id if the post is committed, and nothing if that is yet to happen."""
+    author = None if by is None else checked.saved_user(by)
+    key = str(uuid.uuid4()) if post_id is None else checked.identifier("post_id", post_id)
+    request = calls.asking(thread_id, text, user, agent, None, subject).for_owner()
+    limits.check_sizes(request)
+    with new_threads.own_or_new(request, title=as_title(request.prompt)) as thread:
+        posts.add(thread, request.prompt, key, author, _name_in(thread, author) if author else "")
+    if not checked.in_transaction():
+        return thread.pk
+    kit_connection().on_commit(lambda: _deliver(thread.pk), robust=True)
+    return ""
+
+
+def _deliver(thread_id: str) -> None:
+    blocking.submit(posts.deliver(thread_id), blocking.callers_loop()).result()
+
+
+def _name_in(thread: Thread, person: User) -> str:
+    """Return a person's display name, if the thread is one that they may reach."""
+    if person.pk != thread.owner_id and not policy.reaches(person, thread.pk):
+        raise ThreadNotFound(thread.pk)
+    assistant = get_assistant(thread.agent) if thread.agent in conf.AGENTS else Assistant()
+    name = call_hook_blocking(assistant.get_display_name, person)
+    return database_safe(str(name).strip() or gettext("Support"))[:MAX_NAME_CHARS]

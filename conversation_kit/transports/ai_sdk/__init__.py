@@ -1,0 +1,1 @@
+"""The AI SDK's ``useChat``: its requests, its UI messages and their stream."""

@@ -139,9 +139,13 @@ def page(
             continue
         size += _weight(entry)
         if found and (len(found) == PAGE_ENTRIES or size > PAGE_BYTES):
-            return Page(found[::-1], "{}-{}".format(*found[-1].position))
+            return Page(found[::-1], cursor_before(found[-1]))
         found.append(entry)
     return Page(found[::-1], None)
+
+
+def cursor_before(entry: Entry) -> str:
+    return "{}-{}".format(*entry.position)
 
 
 def entries(messages: Sequence[ModelMessage], *, staff: bool = False) -> list[Entry]:

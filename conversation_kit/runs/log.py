@@ -53,8 +53,8 @@ class RunLog:
         self._events: list[Event] = []
         self._changed = asyncio.Event()
         entries = transcript.entries(self._own(messages))
-        prompt = next((entry for entry in entries if entry.kind == "user"), None)
-        self.append([RunStarted(thread_id, run.client_id, prompt, run.request_id)])
+        self.prompt = next((entry for entry in entries if entry.kind == "user"), None)
+        self.append([RunStarted(thread_id, run.client_id, self.prompt, run.request_id)])
         if run.live:
             self.append(remainder([], entries)[0])
 

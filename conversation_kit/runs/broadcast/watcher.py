@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic_ai.messages import ModelMessage
+
 from conversation_kit import history
 from conversation_kit.access import policy
 from conversation_kit.concurrency.workers import in_database_thread
@@ -55,6 +57,7 @@ class TitleChanged:
 
 
 Update = Snapshot | Handover | QueueChanged | TitleChanged | list[Event]
+Paging = Callable[[Sequence[ModelMessage]], transcript.Page]
 
 
 class Watcher:
@@ -106,7 +109,7 @@ class Watcher:
 
     async def updates(self) -> AsyncIterator[Update]:
         """Yield all that the watcher is told, until ``ThreadNotFound`` ends it."""
-        yield await self._snapshot()
+        yield await self.snapshot()
         position = 0
         while True:
             self._check()
@@ -115,14 +118,14 @@ class Watcher:
                 self._handover_told = self.handover
                 yield self.handover
             elif log and not position and log.replaces and log.number != self._drawn_for:
-                yield await self._snapshot()
+                yield await self.snapshot()
             elif log and position < log.position:
                 events, position = log.since(position), log.position
                 yield events
             elif log and log.ended:
                 position = 0
                 if self.logs.pop(0).diverged:
-                    yield await self._snapshot()
+                    yield await self.snapshot()
             elif self.waiting != self._waiting_told:
                 self._waiting_told = self.waiting
                 yield QueueChanged(self.waiting)
@@ -135,7 +138,8 @@ class Watcher:
                 self._woken = asyncio.get_running_loop().create_future()
                 await self._woken
 
-    async def _snapshot(self) -> Snapshot:
+    async def snapshot(self, paging: Paging = transcript.page) -> Snapshot:
+        """Return the thread as it stands before ``logs``."""
         stored = await policy.open_thread(self.thread_id, self.identity)
         if stored.row is None and await in_database_thread(Tombstone.covers, self.thread_id):
             raise ThreadNotFound(self.thread_id)
@@ -148,9 +152,9 @@ class Watcher:
         self._check()
         self._drawn_for = self.logs[0].number if self.logs else 0
         self._waiting_told, self._handover_told = self.waiting, self.handover
-        return self._before_logs(stored)
+        return self._before_logs(stored, paging)
 
-    def _before_logs(self, stored: StoredThread) -> Snapshot:
+    def _before_logs(self, stored: StoredThread, paging: Paging) -> Snapshot:
         messages, coming = stored.messages, {str(log.key) for log in self.logs}
         end = len(messages)
         while end and messages[end - 1].run_id in coming:
@@ -161,7 +165,7 @@ class Watcher:
         return Snapshot(
             thread_id=self.thread_id,
             title=(stored.row and stored.row.title) or transcript.title_of(stored.messages),
-            page=transcript.page(messages),
+            page=paging(messages),
             open_calls=() if self.logs else open_calls(stored.pending),
             waiting=self.waiting,
             handover=self.handover,

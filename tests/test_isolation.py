@@ -16,7 +16,7 @@ from conversation_kit import consumers, signals
 from conversation_kit.assistants import Assistant
 from conversation_kit.conf import conf
 from conversation_kit.models import Run
-from conversation_kit.transports.ag_ui import views
+from conversation_kit.transports import sse
 from tests.accounts.models import Account
 from tests.support import agents
 from tests.support.agents import call, hold, say, script
@@ -148,7 +148,7 @@ async def test_a_slow_sign_in_check_holds_up_no_words_and_no_stop_but_still_coun
     site, stall, connect, user, gate, monkeypatch
 ):
     monkeypatch.setattr(consumers, "RECHECK_SECONDS", 0)
-    monkeypatch.setattr(views, "RECHECK_SECONDS", 0.01)
+    monkeypatch.setattr(sse, "RECHECK_SECONDS", 0.01)
     steps, headers = [say("a"), hold(gate), say("b"), hold(f"{gate}-never")], {"X-User": user.email}
     socket = await connect(who=None, headers=headers)
     stream = Stream(await post(AsyncClient(), turn(script(*steps)), **headers))

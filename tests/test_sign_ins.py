@@ -11,7 +11,7 @@ from websockets import connect as open_websocket
 
 from conversation_kit.identity import Identity
 from conversation_kit.models import Run, Thread
-from conversation_kit.transports.ag_ui import views
+from conversation_kit.transports import sse
 from tests.accounts.models import Account
 from tests.support.agents import script, wait
 from tests.support.http import Stream, post, turn
@@ -106,7 +106,7 @@ async def test_expiry_closes_an_idle_socket(token, socket_with):
 
 
 async def test_expiry_ends_a_stream_but_not_its_run(token, monkeypatch):
-    monkeypatch.setattr(views, "RECHECK_SECONDS", 60)
+    monkeypatch.setattr(sse, "RECHECK_SECONDS", 60)
     lifetimes[token] = 1
     stream = Stream(await post_with(token, turn(SLOW)))
 
@@ -115,7 +115,7 @@ async def test_expiry_ends_a_stream_but_not_its_run(token, monkeypatch):
 
 
 async def test_revocation_ends_both(token, socket_with, monkeypatch):
-    monkeypatch.setattr(views, "RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(sse, "RECHECK_SECONDS", 0.05)
     socket = await socket_with(token)
     stream = Stream(await post_with(token, turn(SLOW)))
     await socket.until("RUN_STARTED")

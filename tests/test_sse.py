@@ -11,7 +11,7 @@ from pydantic_ai import Agent, BinaryContent
 from conversation_kit import chat
 from conversation_kit.exceptions import Refused
 from conversation_kit.models import Run, Thread
-from conversation_kit.transports.ag_ui import views
+from conversation_kit.transports import sse
 from tests.support import agents
 from tests.support.agents import call, say, script, wait
 from tests.support.callers import settled_sync_calls  # noqa: F401
@@ -197,7 +197,7 @@ async def test_deleting_the_thread_ends_the_stream(browser):
 
 
 async def test_a_quiet_stream_is_kept_alive_until_logout(browser, monkeypatch):
-    monkeypatch.setattr(views, "RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(sse, "RECHECK_SECONDS", 0.05)
     stream = Stream(await post(browser, turn(SLOW)))
     while await anext(stream.chunks) != b": keep-alive\n\n":
         pass

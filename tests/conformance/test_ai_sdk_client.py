@@ -10,10 +10,11 @@ import httpx
 import pytest
 from ag_ui.core import CustomEvent
 from asgiref.sync import sync_to_async
-from pydantic_ai import Agent, ModelHTTPError, ToolReturn
+from pydantic_ai import Agent, ModelHTTPError, RunContext, ToolReturn
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from conversation_kit.assistants import Assistant
+from conversation_kit.ui import Card, Download, Source, progress
 from tests.accounts.models import ToolRun
 from tests.support import agents, samples
 from tests.support.agents import call, fail, hold, say, script, think
@@ -27,8 +28,16 @@ def find_order():
     return ToolReturn({"status": "shipped"}, metadata=[CustomEvent(name="found", value=1)])
 
 
+async def show(ctx: RunContext):
+    progress(ctx, "Looking")
+    await asyncio.sleep(0.2)
+    card, download = Card("order.html", {"number": "A-1"}), Download("a.txt", "Invoice")
+    sources = Source("Returns", url="/help/", excerpt="30 days"), Source("Handbook")
+    return ToolReturn("Shown", metadata=[card, *sources, download])
+
+
 class WithClientTools(Assistant):
-    agent = Agent(agents.model, tools=[find_order])
+    agent = Agent(agents.model, tools=[find_order, show])
     accept_client_tools = True
 
 
@@ -187,6 +196,19 @@ async def test_only_the_clients_own_tools_reach_it(chat):
     assert (shown, chat.error) == ([{"status": "shipped"}, {"city": "Oslo"}, "Near you."], None)
     assert chat.messages == chat.stored
     assert chat.passing == [{"type": "data-found", "data": 1, "transient": True}]
+
+
+@pytest.mark.parametrize("assistant", [f"{__name__}.WithClientTools"])
+async def test_cards_sources_downloads_and_progress(chat):
+    shown = await chat.ask(call("show"))
+    _, card, page, _, download, _ = chat.messages[-1]["parts"]
+
+    assert shown[1:5] == ["data-card", "source-url", "source-document", "data-download"]
+    assert card["data"]["data"] == {"number": "A-1"}
+    assert page["providerMetadata"]["conversation_kit"]["excerpt"] == "30 days"
+    assert (await chat.http.get(download["data"]["url"])).text == "Invoice"
+    assert [part["data"]["text"] for part in chat.passing] == ["Looking"]
+    assert chat.messages == chat.stored
 
 
 @pytest.mark.parametrize("assistant", ["tests.support.agents.masking"])

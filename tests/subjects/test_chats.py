@@ -87,7 +87,7 @@ async def test_listeners_stop_hearing_and_a_waiting_prompt_is_not_answered(
     acme, connect, async_client, gate, monkeypatch
 ):
     monkeypatch.setattr("conversation_kit.consumers.RECHECK_SECONDS", 0)
-    monkeypatch.setattr("conversation_kit.transports.ag_ui.views.RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr("conversation_kit.transports.sse.RECHECK_SECONDS", 0.05)
     socket = await connect(query=f"subject={acme.ticket.pk}")
     await socket.send({"prompt": script(say("Before"), hold(gate), say("After"))})
     await socket.until("TEXT_MESSAGE_CONTENT")

@@ -35,7 +35,7 @@ def download_url(download: StoredDownload) -> str:
 
 def _bodies(entry: Entry) -> dict[str, Frame]:
     return {
-        key: _body(activity.kind, entry.tool_call_id, _content(activity))
+        key: _body(activity.kind, entry.tool_call_id, content_of(activity))
         for key, activity in entry.activities_by_id.items()
     }
 
@@ -45,7 +45,7 @@ def _body(kind: str, tool_call_id: str, content: Frame) -> Frame:
     return {"activityType": f"conversation_kit.{kind}", "content": call | content}
 
 
-def _content(activity: Activity) -> Frame:
+def content_of(activity: Activity) -> Frame:
     match activity:
         case StoredCard():
             return {"template": activity.template, "data": activity.data}

@@ -15,18 +15,22 @@ from pydantic_ai.messages import BinaryContent
 from pydantic_core import from_json
 
 from conversation_kit.history import endings
+from conversation_kit.history.activities import Activity, StoredSource
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import Approval
 from conversation_kit.runs.events import (
+    ActivitiesAdded,
     EntryClosed,
     EntryOpened,
     Event,
     OpenCall,
+    ProgressChanged,
     ResultAdded,
     SiteEvent,
     TextAdded,
 )
 from conversation_kit.transports.ag_ui import encoder as ag_ui
+from conversation_kit.transports.ag_ui.activities import content_of
 
 Chunk = dict[str, Any]
 
@@ -119,7 +123,7 @@ class Answer:
             events = [ResultAdded(entry)]
         elif entry.text:
             events = [EntryOpened(entry), TextAdded(entry, entry.text), EntryClosed(entry)]
-        return [*self.live(events), *files(entry, self.thread_id)]
+        return [*self.live([*events, ActivitiesAdded(entry)]), *files(entry, self.thread_id)]
 
     def _chunks(self, event: Event) -> list[Chunk]:
         match event:
@@ -139,6 +143,12 @@ class Answer:
                 return _result(self._calls.pop(entry.tool_call_id), entry)
             case ResultAdded():
                 self.changed_earlier = True
+            case ActivitiesAdded(entry):
+                shown, call_id = entry.activities_by_id.items(), self._id_of(entry.tool_call_id)
+                return [_activity(key, activity, call_id) for key, activity in shown]
+            case ProgressChanged(texts=texts):
+                reports = ({"toolCallId": self._id_of(k), "text": v} for k, v in texts.items())
+                return [passing("progress", report) for report in reports]
             case SiteEvent({"type": "CUSTOM", "name": name} as data):
                 return [passing(name, data.get("value"))]
             case SiteEvent(data):
@@ -149,18 +159,22 @@ class Answer:
         if entry.kind != "call":
             self._last_words = entry.id if entry.kind == "assistant" else self._last_words
             return {"type": f"{PART_TYPES[entry.kind]}-start", "id": entry.id}
-        call_id = entry.tool_call_id
-        self._times_used[call_id] += 1
-        is_plain = self._times_used[call_id] == 1 and not REPEAT_SUFFIX.search(call_id)
-        unique = call_id if is_plain else f"{call_id}~{self._times_used[call_id]}"
-        call = self._calls[call_id] = Call(unique, entry.tool_name)
+        self._times_used[entry.tool_call_id] += 1
+        call = Call(self._id_of(entry.tool_call_id), entry.tool_name)
+        self._calls[entry.tool_call_id] = call
         return call.chunk("input-start", toolName=call.name, providerExecuted=True)
+
+    def _id_of(self, call_id: str) -> str:
+        times = self._times_used[call_id]
+        return f"{call_id}~{times}" if times > 1 or REPEAT_SUFFIX.search(call_id) else call_id
 
 
 def files(entry: Entry, thread_id: str, *, inline: bool = False) -> list[Chunk]:
     """A file's chunk is also its part."""
     found = []
     for number, file in enumerate(entry.files):
+        if file.is_cited:
+            continue
         url = file.url or ag_ui.file_url(entry, number, thread_id)
         if inline and file.data:
             url = BinaryContent(file.data, media_type=file.media_type).data_uri
@@ -176,6 +190,21 @@ def passing(name: str, data: object) -> Chunk:
 
 def error(message: str) -> Chunk:
     return {"type": "error", "errorText": message}
+
+
+def _activity(key: str, activity: Activity, call_id: str) -> Chunk:
+    """Like a file's, its chunk is also its part."""
+    call = {"toolCallId": call_id} if call_id else {}
+    if not isinstance(activity, StoredSource):
+        return {"type": f"data-{activity.kind}", "id": key, "data": call | content_of(activity)}
+    source: Chunk = {
+        "sourceId": key,
+        "title": activity.title,
+        "providerMetadata": {"conversation_kit": call | {"excerpt": activity.excerpt}},
+    }
+    if activity.url:
+        return {"type": "source-url", "url": activity.url, **source}
+    return {"type": "source-document", "mediaType": "text/plain", **source}
 
 
 def _result(call: Call, result: Entry) -> list[Chunk]:

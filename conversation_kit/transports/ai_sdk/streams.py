@@ -1,6 +1,5 @@
 """An answer as one stream: through any retries, and ending in what is stored."""
 
-from collections.abc import AsyncGenerator
 from typing import Any
 
 from conversation_kit import runs
@@ -9,12 +8,11 @@ from conversation_kit.models import Run
 from conversation_kit.requests import RunRequest
 from conversation_kit.runs.events import Outcome
 from conversation_kit.runs.log import RunLog
+from conversation_kit.transports.sse import Batches
 
 from . import encoder, messages
 from .encoder import Answer, Chunk
 from .messages import Turn
-
-Batches = AsyncGenerator[list[Chunk], None]
 
 
 class View:

@@ -106,7 +106,7 @@ def message_list(request: HttpRequest, identity: Identity, thread_id: str) -> Ht
     try:
         page = transcript.page(messages, request.GET.get("before"))
     except ValueError:
-        raise _bad_cursor() from None
+        raise bad_cursor() from None
     content: dict[str, Any] = {
         "messages": encoder.messages(page.entries, thread_id),
         "older": page.older,
@@ -204,12 +204,12 @@ def _before(cursor: str) -> Q:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise _bad_cursor() from None
+        raise bad_cursor() from None
     if bool(moment.tzinfo) != settings.USE_TZ or moment.year in {1, 9999}:
-        raise _bad_cursor()
+        raise bad_cursor()
     # The first half alone lets the database start in the middle of its index.
     return Q(updated_at__lte=moment) & (Q(updated_at__lt=moment) | Q(id__lt=thread_id))
 
 
-def _bad_cursor() -> Refused:
+def bad_cursor() -> Refused:
     return Refused("invalid", gettext("“before” is not a cursor that this site gave out."))

@@ -89,9 +89,9 @@ class Answer:
     #: ``Thread.handover`` when the run ended.
     handover: str = ""
     #: The ``run_id`` that was passed, or the one that was made for it.
-    run_id: str = ""
+    run_id: str = field(default="", compare=False)
     #: What the run used, with its sub-agents.
-    usage: RunUsage = field(default_factory=RunUsage)
+    usage: RunUsage = field(default_factory=RunUsage, compare=False)
 
 
 def ask(

@@ -19,6 +19,7 @@ from django.utils import translation
 from django.utils.translation import gettext
 
 from . import runs
+from .access import policy
 from .access.subjects import SubjectWatch
 from .concurrency.sharing import work_for
 from .concurrency.tasks import give_a_moment
@@ -169,6 +170,9 @@ class ChatConsumer(AsyncWebsocketConsumer):
                     await self._send_frame(own_frames.queued(started))
             case decoder.Stop(run_id):
                 await runs.stop(self.thread_id, self.identity, run_id)
+            case decoder.Read():
+                unread = policy.own_threads(self.identity).filter(pk=self.thread_id, unread=True)
+                await in_database_thread(unread.update, unread=False)
             case decoder.Ping():
                 await self._send_frame(own_frames.PONG)
 

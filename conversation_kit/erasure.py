@@ -9,6 +9,7 @@ from .db.transactions import kit_connection, write_transaction
 from .identity import User
 from .models import Attachment, Thread, Tombstone
 from .retention.deletion import erase_from_store
+from .runs import handover
 
 __all__ = ["erase"]
 
@@ -23,6 +24,7 @@ def erase(user: User) -> int:
     count = sum(delete_in_batches(Thread.objects.filter(owner=user.pk)))
     with write_transaction():
         Attachment.objects.filter(owner=user.pk).delete()
+        handover.release(user)
     kit_connection().on_commit(finish_erasing)
     return count
 

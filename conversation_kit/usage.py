@@ -15,7 +15,8 @@ from .billing.ledger import GROUPS, Ledger, Total
 from .db.dates import midnight
 from .exceptions import ThreadNotFound
 from .identity import Identity, User
-from .models import Run, Spend
+from .models import Spend
+from .models.runs import answers
 
 __all__ = ["Total", "arecord", "record", "total", "totals"]
 
@@ -55,7 +56,7 @@ def record(
     columns = recording.columns(model, used)
     if thread_id is None:
         spend = Spend(**columns)
-    elif run := Run.objects.filter(thread=str(thread_id)).defer("prompt", "checkpoint").last():
+    elif run := answers().filter(thread=str(thread_id)).defer("prompt", "checkpoint").last():
         spend = recording.beside(run, **columns)
     else:
         raise ThreadNotFound(str(thread_id))

@@ -60,7 +60,7 @@ def owner_of(thread_id: str) -> Identity | None:
     if row.owner:
         return Identity(user=row.owner)
     if row.guest:
-        network = row.runs.order_by("-pk").values_list("payer", flat=True).first()
+        network = row.runs.exclude(payer="").values_list("payer", flat=True).last()
         return Identity(guest=row.guest, network=network or "")
     return Identity()
 

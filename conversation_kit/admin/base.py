@@ -1,8 +1,9 @@
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
+from django.contrib.admin.utils import quote
 from django.http import HttpRequest
-from django.urls import URLPattern
+from django.urls import NoReverseMatch, URLPattern, reverse
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -21,7 +22,7 @@ class ReadOnlyAdmin(ModelAdmin):
 
     class Media:
         css = {"all": ["conversation_kit/code.css", "conversation_kit/admin/admin.css"]}
-        js = ["conversation_kit/admin/admin.js"]
+        js = ["conversation_kit/admin/admin.js", "conversation_kit/admin/live.js"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -49,3 +50,16 @@ class ListOnlyAdmin(ReadOnlyAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         return [url for url in super().get_urls() if str(url.name).endswith("_changelist")]
+
+    def thread_url(self, thread_id: str, **place: object) -> str:
+        """Empty if the site has unregistered threads."""
+        name, site = "admin:conversation_kit_thread_change", self.admin_site.name
+        try:
+            return reverse(name, args=[quote(thread_id)], query=place, current_app=site)
+        except NoReverseMatch:
+            return ""
+
+
+def is_polling(request: HttpRequest) -> bool:
+    """Whether an open page asks for itself again. Django's messages are not for that answer."""
+    return "X-Page-Version" in request.headers

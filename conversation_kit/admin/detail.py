@@ -13,7 +13,6 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, re_path, reverse
-from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST, require_safe
@@ -24,6 +23,7 @@ from conversation_kit.billing.ledger import Ledger
 from conversation_kit.exceptions import AlreadyDecided, ChatError, RunFailed, ThreadNotFound
 from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.models import Approval, Run, Thread
+from conversation_kit.models.runs import answers
 from conversation_kit.rendering import documents
 from conversation_kit.retention import cleanup
 from conversation_kit.runs.recovery import dead_runs
@@ -31,7 +31,7 @@ from conversation_kit.storage.backends import get_backend
 from conversation_kit.transfer import exporting
 
 from . import figures, listing, reading, subjects
-from .base import ReadOnlyAdmin
+from .base import ReadOnlyAdmin, is_polling
 from .deciding import DecisionForm
 from .landing import Sought
 
@@ -51,20 +51,24 @@ class ThreadPages(ReadOnlyAdmin):
     def has_approve_permission(self, request: HttpRequest) -> bool:
         return policy.staff_may(request.user, "approve")
 
+    def has_reply_permission(self, request: HttpRequest) -> bool:
+        return policy.staff_may(request.user, "reply")
+
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         # Also asked for each thread that would go with a user or a subject.
         return policy.staff_may(request.user, "delete") and _reaches(request, obj)
 
     @admin.display(description=_("owner"), ordering="owner")
     def held_by(self, thread: Thread) -> Any:
-        return thread.owner or (gettext("Guest") if thread.guest else None)
+        return listing.owner_of(thread)
 
     @admin.display(description=_("state"))
     def state(self, thread: Any) -> str:
-        if not (state := thread.current_state):
-            return ""
-        return format_html(
-            '<span class="ck-tag ck-{}">{}</span>', state, listing.State(state).label
+        state = thread.current_state
+        return (
+            listing.tag(state, listing.State(state).label)
+            if state
+            else listing.handover_tag(thread)
         )
 
     @admin.display(description=_("tokens"), ordering="token_total")
@@ -78,16 +82,12 @@ class ThreadPages(ReadOnlyAdmin):
         return figures.dollars(thread.cost_total, thread.unpriced)
 
     def get_urls(self) -> list[URLPattern]:
-        def route(view: Callable[..., HttpResponse], name: str) -> dict[str, Any]:
-            name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
-            return {"view": self.admin_site.admin_view(view), "name": name}
-
         download = r"^(?P<object_id>.+)/download\.(?P<extension>json|md|txt)$"
         decide = "<path:object_id>/approvals/<uuid:key>/"
         return [
-            re_path(download, **route(require_safe(self.download_view), "download")),
-            path("<path:object_id>/stop/", **route(require_POST(self.stop_view), "stop")),
-            path(decide, **route(require_POST(self.decide_view), "decide")),
+            re_path(download, **self._route(require_safe(self.download_view), "download")),
+            path("<path:object_id>/stop/", **self._route(require_POST(self.stop_view), "stop")),
+            path(decide, **self._route(require_POST(self.decide_view), "decide")),
             *super().get_urls(),
         ]
 
@@ -101,7 +101,11 @@ class ThreadPages(ReadOnlyAdmin):
             cleanup.settle_dead_run(thread.pk)
             thread = self.get_object(request, thread.pk)
         if thread is None:
-            return self._gone(request)
+            return HttpResponse(status=410) if is_polling(request) else self._gone(request)
+        if is_polling(request):
+            if request.headers["X-Page-Version"] == reading.version_of(thread):
+                return HttpResponse(status=204)
+            extra_context = {"messages": [], **(extra_context or {})}
         return self._page(request, thread, extra_context)
 
     def download_view(self, request: HttpRequest, object_id: str, extension: str) -> HttpResponse:
@@ -152,6 +156,10 @@ class ThreadPages(ReadOnlyAdmin):
         self.log_change(request, thread, f"{'Approved' if approved else 'Denied'} call {key}.")
         return self._back(request, thread, done)
 
+    def _route(self, view: Callable[..., HttpResponse], name: str) -> dict[str, Any]:
+        name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
+        return {"view": self.admin_site.admin_view(view), "name": name}
+
     def _page(
         self,
         request: HttpRequest,
@@ -159,7 +167,10 @@ class ThreadPages(ReadOnlyAdmin):
         extra_context: Any = None,
         refused_form: DecisionForm | None = None,
     ) -> HttpResponse:
-        rows = thread.runs.defer("input", "prompt", "checkpoint").order_by("-pk")
+        version = reading.version_of(thread)  # First, so that what changes meanwhile is not missed.
+        rows = (
+            answers().filter(thread=thread).defer("input", "prompt", "checkpoint").order_by("-pk")
+        )
         shown_runs = [reading.ShownRun(run) for run in rows]
         keys = [str(run.key) for run in rows]
         sought_run = next((n for n, key in enumerate(keys) if key == request.GET.get("run")), 0)
@@ -178,6 +189,10 @@ class ThreadPages(ReadOnlyAdmin):
             "may_read": self.has_read_permission(request),
             "may_stop": self.has_stop_permission(request) and any(run.live for run in rows),
             "may_approve": self.has_approve_permission(request),
+            "may_reply": self.has_reply_permission(request),
+            "handover": listing.handover_tag(thread),
+            "post_id": uuid.uuid4(),
+            "version": version,
             "may_delete": self.has_delete_permission(request, thread),
             "summary": {
                 name: getattr(self, name)(thread) for name in ["held_by", "state", "tokens", "cost"]

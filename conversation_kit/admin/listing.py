@@ -1,4 +1,4 @@
-"""The thread list's figures and filters. None of them reads a conversation."""
+"""The thread list's figures, tags and filters. None of them reads a conversation."""
 
 from typing import Any
 
@@ -18,11 +18,14 @@ from django.db.models import (
 )
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.billing.ledger import SUMS, Ledger
 from conversation_kit.conf import conf
 from conversation_kit.models import Approval, Feedback, Run, Thread, lease_lapsed
+from conversation_kit.models.runs import answers
 from conversation_kit.text.cleaning import database_safe
 
 Threads = QuerySet[Thread]
@@ -40,6 +43,10 @@ def open_approvals() -> QuerySet[Approval]:
     )
 
 
+def staff_approvals() -> QuerySet[Approval]:
+    return open_approvals().filter(owner_may_approve=False)
+
+
 def evidence_of(state: str) -> QuerySet[Any]:
     """Return the runs or approvals that put their thread in a state."""
     if state == State.WAITING:
@@ -47,7 +54,7 @@ def evidence_of(state: str) -> QuerySet[Any]:
     live = Run.objects.filter(live=True)
     if state == State.RUNNING:
         return live.exclude(lease_lapsed())
-    later = Run.objects.filter(thread=OuterRef("thread"), pk__gt=OuterRef("pk"))
+    later = answers().filter(thread=OuterRef("thread"), pk__gt=OuterRef("pk"))
     failed = Run.objects.filter(status__in=[Run.Status.FAILED, Run.Status.INTERRUPTED])
     return failed.filter(~Exists(later)) | live.filter(lease_lapsed())
 
@@ -74,6 +81,20 @@ def summarized(threads: Threads) -> Threads:
     )
 
 
+def owner_of(thread: Thread) -> Any:
+    return thread.owner or (gettext("Guest") if thread.guest else None)
+
+
+def tag(kind: str, label: object) -> str:
+    return format_html('<span class="ck-tag ck-{}">{}</span>', kind, label)
+
+
+def handover_tag(thread: Thread) -> str:
+    if thread.taken_by:
+        return tag("taken", gettext("With %(person)s") % {"person": thread.taken_by})
+    return tag("waiting", gettext("Waiting for a person")) if thread.handover else ""
+
+
 class StateFilter(admin.SimpleListFilter):
     title = _("state")
     parameter_name = "state"
@@ -85,7 +106,7 @@ class StateFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: Threads) -> Threads:
         state = self.value()
         if state == "staff":
-            rows = open_approvals().filter(owner_may_approve=False)
+            rows = staff_approvals()
         elif state in State.values:
             rows = evidence_of(state)
         else:

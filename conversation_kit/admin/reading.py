@@ -1,6 +1,7 @@
 """What a thread's page shows: the transcript, with runs, feedback and replaced turns in place."""
 
 import base64
+import hashlib
 import heapq
 import logging
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.core.paginator import Paginator
+from django.db.models.functions import Length
 from django.http import HttpRequest
 from django.urls import NoReverseMatch
 from django.utils.html import escape
@@ -19,6 +21,7 @@ from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import ArchivedTurn, Feedback, Run, Thread
 from conversation_kit.rendering import documents
+from conversation_kit.runs import queue
 from conversation_kit.runs.checkpoints import Checkpoint
 from conversation_kit.storage.backends import StoreFailed, get_backend
 from conversation_kit.text.cleaning import database_safe
@@ -114,6 +117,12 @@ class Reader:
             "pages": pages,
             "items": [self._item(item) for item in pages["page"]],
             "unsettled": [] if pages["page"].has_next() else self._unsettled(),
+            "waiting": queue.waiting_on(self.thread.pk),
+            "waiting_posts": [
+                self._shown(entry)
+                for post in self.thread.waiting_posts.order_by("pk")
+                for entry in transcript.entries(ParsedHistory.parse(post.message).messages)
+            ],
             "problem": self.record.problem,
             "raw": database_safe(raw[:MAX_RAW_CHARACTERS]),
             "raw_is_cut": len(raw) > MAX_RAW_CHARACTERS,
@@ -170,7 +179,7 @@ class Reader:
         message = source[entry.position[0]] if source and entry.kind == "assistant" else None
         return ShownEntry(
             entry=entry,
-            speaker=str(documents.SPEAKERS[entry.kind]),
+            speaker=documents.speaker(entry),
             model=getattr(message, "model_name", None) or "",
             html=marked(html, terms),
             is_markdown=is_markdown,
@@ -200,6 +209,17 @@ class Reader:
             data = base64.b64encode(file.data).decode()
             return ShownFile(label, f"data:{file.media_type};base64,{data}", is_picture)
         return ShownFile(label)
+
+
+def version_of(thread: Thread) -> str:
+    """Return a text that changes whenever the thread's page would."""
+    runs = thread.runs.order_by("-pk").values_list("pk", "status", Length("checkpoint"))
+    rows = [runs[:1], thread.feedback.values_list("pk", "created_at").order_by("pk")]
+    rows += [
+        w.values_list("pk").order_by("pk") for w in (thread.waiting_prompts, thread.waiting_posts)
+    ]
+    state = (thread.updated_at, thread.title, thread.handover, thread.taken_by_id, *map(list, rows))
+    return hashlib.sha256(repr(state).encode()).hexdigest()
 
 
 def _entries_in(item: Item) -> Sequence[Entry]:

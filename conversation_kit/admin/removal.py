@@ -23,15 +23,15 @@ from conversation_kit.models import Thread
 from conversation_kit.text.cleaning import database_safe
 
 from . import figures
-from .detail import ThreadPages
 from .listing import Threads
+from .replying import ThreadReplies
 
 #: Their ids fit in a request of Django's default size.
 MAX_THREADS = 10_000
 IDS = TypeAdapter(list[str])
 
 
-class ThreadRemoval(ThreadPages):
+class ThreadRemoval(ThreadReplies):
     """Deletes exactly the threads that were confirmed, without reading their conversations."""
 
     delete_selected_confirmation_template = "admin/conversation_kit/thread/delete_selected.html"

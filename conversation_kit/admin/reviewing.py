@@ -5,10 +5,8 @@ from itertools import chain
 from typing import Any
 
 from django.contrib import admin
-from django.contrib.admin.utils import quote
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -21,6 +19,7 @@ from conversation_kit.search.words import words_of
 from conversation_kit.storage.backends import StoreFailed, get_backend
 from conversation_kit.text.cleaning import as_title
 
+from . import listing
 from .base import ListOnlyAdmin
 from .landing import archived_entries
 
@@ -48,12 +47,8 @@ class ReviewAdmin(ListOnlyAdmin):
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
     def link(self, thread_id: str, **place: object) -> str:
-        name, site = "admin:conversation_kit_thread_change", self.admin_site.name
-        try:
-            url = reverse(name, args=[quote(thread_id)], query=place, current_app=site)
-        except NoReverseMatch:  # The site has unregistered threads.
-            return thread_id
-        return format_html('<a href="{}">{}</a>', url, thread_id)
+        url = self.thread_url(thread_id, **place)
+        return format_html('<a href="{}">{}</a>', url, thread_id) if url else thread_id
 
 
 @admin.register(FailedRun)
@@ -107,8 +102,7 @@ class RatedAnswerAdmin(ReviewAdmin):
 
     @admin.display(description=_("rating"), ordering="rating")
     def verdict(self, rating: RatedAnswer) -> str:
-        label = rating.get_rating_display().capitalize()
-        return format_html('<span class="ck-tag ck-{}">{}</span>', rating.rating, label)
+        return listing.tag(rating.rating, rating.get_rating_display().capitalize())
 
     @admin.display(description=_("comment"))
     def remark(self, rating: RatedAnswer) -> str | None:

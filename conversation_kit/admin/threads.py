@@ -35,7 +35,7 @@ class ThreadAdmin(ThreadRemoval):
     list_display = ["held_by", "agent", "state", "message_count", "tokens", "cost", "updated_at"]
     list_filter = [listing.StateFilter, listing.AgentFilter, "updated_at", listing.FeedbackFilter]
     list_per_page = 50
-    list_select_related = ["owner"]
+    list_select_related = ["owner", "taken_by"]
     ordering = ["-updated_at", "-id"]
     search_fields = ["id"]  # Shows the search box. ``get_search_results`` does the work.
 

@@ -44,10 +44,10 @@ class Delegation:
             total.cost = None  # A sub-agent's price must not pass for the whole run's.
         return total
 
-    def by_model(self, total: RunUsage, own: Iterable[ModelMessage]) -> dict[str, RunUsage]:
+    def by_model(self, measured: RunUsage, own: Iterable[ModelMessage]) -> dict[str, RunUsage]:
         names = {response.model_name or "" for response in self._responses}
         used = {n: _sum(r for r in self._responses if (r.model_name or "") == n) for n in names}
-        if used and (unseen := total - _sum([*_responses(own), *self._responses])).requests > 0:
+        if used and (unseen := measured - _sum([*_responses(own), *self._responses])).requests > 0:
             used[""] = used.get("", RunUsage()) + unseen
         return used
 

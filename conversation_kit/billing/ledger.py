@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from django.db.models import Count, Expression, F, Q, QuerySet, Sum, Value
 
-from conversation_kit.models import Run, Spend
+from conversation_kit.models import Spend
+from conversation_kit.models.runs import answers
 
 Rows = QuerySet[Any]
 
@@ -51,7 +52,7 @@ class Total:
 class Ledger:
     """The same selection of both tables."""
 
-    runs: Rows = field(default_factory=Run.objects.all)
+    runs: Rows = field(default_factory=answers)
     spends: Rows = field(default_factory=Spend.objects.all)
 
     def __iter__(self) -> Iterator[Rows]:

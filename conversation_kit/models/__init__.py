@@ -2,7 +2,7 @@
 
 from .attachments import Attachment, attachment_path, attachment_storage
 from .base import ExactCharField
-from .lists import FailedRun, RatedAnswer
+from .lists import FailedRun, InboxThread, RatedAnswer
 from .runs import Approval, Run, Usage, WaitingPost, WaitingPrompt, lease_lapsed, scheduled
 from .search import Passage
 from .subjects import ThreadRelation
@@ -17,6 +17,7 @@ __all__ = [
     "ExactCharField",
     "FailedRun",
     "Feedback",
+    "InboxThread",
     "Passage",
     "RatedAnswer",
     "Run",

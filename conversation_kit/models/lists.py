@@ -3,7 +3,7 @@
 from django.utils.translation import gettext_lazy as _
 
 from .runs import Run
-from .threads import Feedback
+from .threads import Feedback, Thread
 
 
 class FailedRun(Run):
@@ -23,4 +23,14 @@ class RatedAnswer(Feedback):
         proxy = True
         verbose_name = _("rating")
         verbose_name_plural = _("ratings")
+        default_permissions = ()
+
+
+class InboxThread(Thread):
+    """Gives the admin's inbox its place."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("thread")
+        verbose_name_plural = _("inbox")
         default_permissions = ()

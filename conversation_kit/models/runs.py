@@ -118,6 +118,11 @@ class Run(KitModel):
         return str(self.key)
 
 
+def answers() -> models.QuerySet[Run]:
+    """The runs that called a model, or were meant to."""
+    return Run.objects.filter(kind=Run.Kind.ANSWER)
+
+
 CUT_SHORT = frozenset({Run.Status.STOPPED, Run.Status.FAILED, Run.Status.INTERRUPTED})
 
 
@@ -156,7 +161,7 @@ class Approval(KitModel):
     arguments = models.TextField(_("arguments"))
     metadata = models.TextField(default="{}")
     # The tool's JSON schema, which edited arguments have to fit.
-    schema = models.TextField(blank=True, default="", db_default="")
+    arguments_schema = models.TextField(blank=True, default="", db_default="")
     owner_may_approve = models.BooleanField(default=True)
     # True until a run takes the decision up. That happens once.
     pending = models.BooleanField(default=True, db_index=True)

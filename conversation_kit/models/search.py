@@ -21,4 +21,4 @@ class Passage(KitModel):
         default_permissions = ()
 
     def __str__(self) -> str:
-        return self.thread_id
+        return str(self.thread_id)

@@ -112,7 +112,7 @@ class Thread(KitModel):
 
     def __str__(self) -> str:
         # Never the title: the admin's log keeps this text after the thread is gone.
-        return self.pk
+        return str(self.pk)
 
 
 class ArchivedTurn(KitModel):

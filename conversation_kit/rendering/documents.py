@@ -36,6 +36,8 @@ REMARKS = {
     "rejected": _("rejected by the agent"),
     "rewritten": _("rewritten by the agent"),
     "skipped": _("skipped"),
+    "truncated": _("cut off at the model's limit of length"),
+    "withdrawn": _("withdrawn"),
 }
 
 # Markdown with which a viewer might fetch or run something: images, HTML, links not to the web.
@@ -67,17 +69,27 @@ def indented(text: str) -> str:
         return database_safe(text)
 
 
+def speaker(entry: Entry) -> str:
+    if entry.author is None:
+        return str(SPEAKERS[entry.kind])
+    return (
+        gettext("%(name)s (staff)") % {"name": entry.author}
+        if entry.author
+        else gettext("The site")
+    )
+
+
 def remarks(entry: Entry) -> list[str]:
     """Return what a reader must know so as not to take an entry at face value."""
     found = [gettext("supplied by the client")] if entry.client_supplied else []
-    cut_short = dict.fromkeys([entry.outcome, entry.ending])
+    cut_short = dict.fromkeys(["withdrawn" if entry.withdrawn else entry.outcome, entry.ending])
     return found + [str(REMARKS.get(key, key)) for key in cut_short if key not in {"", "success"}]
 
 
 def as_markdown(thread: Thread, entries: Sequence[Entry]) -> str:
     blocks = [f"# {_inline(thread.title or thread.pk)}"]
     for entry in entries:
-        heading = [str(SPEAKERS[entry.kind]), _inline(entry.tool_name)]
+        heading = [_inline(speaker(entry)), _inline(entry.tool_name)]
         heading += [f"({_inline(remark)})" for remark in remarks(entry)]
         blocks.append("## " + " ".join(filter(None, heading)))
         if text := readable(entry):
@@ -112,6 +124,7 @@ def _entry(entry: Entry) -> dict[str, Any]:
         "activities": entry.activities,
     }
     always = {"id": entry.id, "kind": entry.kind, "timestamp": entry.timestamp, "text": entry.text}
+    always |= {} if entry.author is None else {"author": entry.author}
     return always | {key: value for key, value in optional.items() if value}
 
 

@@ -7,8 +7,9 @@ from django.utils import timezone
 
 from conversation_kit import signals
 from conversation_kit.concurrency import blocking
+from conversation_kit.identity import User
 from conversation_kit.models import Run, Thread, Tombstone
-from conversation_kit.runs import nudge
+from conversation_kit.runs import handover, nudge
 from conversation_kit.storage.backends import get_backend
 from conversation_kit.storage.cache import cache
 from conversation_kit.stores import get_store
@@ -38,6 +39,10 @@ def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> Non
     )
     tombstone.save(using=using)
     transaction.on_commit(lambda: _after_thread_deleted(thread_id, tombstone), using, robust=True)
+
+
+def before_user_deleted(instance: User, **kwargs: object) -> None:
+    handover.release(instance)
 
 
 def erase_from_store(thread_id: str) -> None:

@@ -42,7 +42,7 @@ async def ask(
     for call in deferred.approvals:
         approval = _row(call, deferred, Approval.Kind.APPROVAL)
         if tool := tools.get(call.tool_name):
-            approval.schema = _json(tool.parameters_json_schema)
+            approval.arguments_schema = _json(tool.parameters_json_schema)
         approval.owner_may_approve = await policy.may_approve(
             request.user, request, approval, json.loads(approval.arguments)
         )

@@ -27,14 +27,14 @@ def as_they_will_run(call: ToolCallPart, validated: Mapping[str, Any] | None) ->
 
 def check_edit(approval: Approval, arguments: Mapping[str, Any]) -> None:
     """Refuse arguments that the tool would, which would spend the approval on a failure."""
-    if not approval.schema:
+    if not approval.arguments_schema:
         return
     # Imported here: it takes 50 ms, and few processes ever see an edit.
     from jsonschema import Draft202012Validator as Validator
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
-    schema = json.loads(approval.schema)
+    schema = json.loads(approval.arguments_schema)
     if "properties" in schema:  # Or a misspelt name would be dropped, and its default used.
         schema.setdefault("additionalProperties", False)
     # An empty registry, so that a reference in an MCP server's schema is never fetched.

@@ -96,7 +96,7 @@ def change_for(run: Run, ending: Ending, record: ParsedHistory) -> Change:
 
 def stamped(run: Run, ending: Ending) -> list[ModelMessage]:
     ids = {"run_id": str(run.key), "conversation_id": run.thread_id}
-    return [replace(message, **ids) for message in ending.progress.messages if message.parts]  # type: ignore[arg-type]
+    return [replace(message, **ids) for message in ending.progress.messages if message.parts]
 
 
 def _retry(

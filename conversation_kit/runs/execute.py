@@ -188,7 +188,7 @@ class Runner:
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 2)
         if stored is not None:
-            titles.begin(self.hub, self.run, self.request, stored)
+            titles.begin(self.hub, self.run, self.request, stored.messages)
             pending = self.claim.calls if self.claim.still_waiting else ending.asked
             self.handover = stored.handover
             self.log.finish(self.run, stored.messages, pending, output)

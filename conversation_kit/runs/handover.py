@@ -1,5 +1,6 @@
 """Who has a thread: the assistant, nobody yet, or a person. A change is one conditional write."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,14 @@ def take_over(thread_id: str, by: User, name: str) -> None:
 def hand_back(thread_id: str) -> None:
     fields = {"handover_reason": "", "handed_over_at": None, "taken_by_name": ""}
     _change(thread_id, ~Q(handover=""), "", **fields)
+
+
+def release(person: User) -> None:
+    """Have the threads that a person has taken wait for someone else."""
+    fields = {"taken_by_name": "", "handed_over_at": timezone.now()}
+    for thread_id in Thread.objects.filter(taken_by=person.pk).values_list("pk", flat=True):
+        with suppress(ThreadNotFound):
+            _change(thread_id, Q(taken_by=person.pk), Thread.Handover.WAITING, **fields)
 
 
 def _change(thread_id: str, only_if: Q, state: str, by: User = None, **fields: Any) -> bool:

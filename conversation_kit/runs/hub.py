@@ -51,7 +51,8 @@ class Hub(Background):
         servers.before_shutdown(self.drain)
 
     def runner_on(self, thread_id: str) -> "Runner | None":
-        return next((runner for runner in self.runners if runner.log.thread_id == thread_id), None)
+        runners = tuple(self.runners)  # Another thread may be asking.
+        return next((runner for runner in runners if runner.log.thread_id == thread_id), None)
 
     @contextmanager
     def claiming(self, key: uuid.UUID) -> Iterator[None]:
@@ -132,6 +133,10 @@ def get_hub() -> Hub:
         _hubs[loop] = Hub()
         _hubs[loop].start()
     return _hubs[loop]
+
+
+def loop_answering(thread_id: str) -> asyncio.AbstractEventLoop | None:
+    return next((loop for loop, hub in list(_hubs.items()) if hub.runner_on(thread_id)), None)
 
 
 def nudge(thread_id: str) -> None:

@@ -13,6 +13,7 @@ from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.history import transcript
 from conversation_kit.models import Run, Thread
+from conversation_kit.models.runs import answers
 from conversation_kit.requests import RunRequest
 from conversation_kit.text.cleaning import as_title
 
@@ -31,7 +32,8 @@ DECORATION = "\"'“”„‘’«»「」*#`. "
 def begin(hub: Hub, run: Run, request: RunRequest, added: Sequence[ModelMessage]) -> None:
     """Call when a run has been stored. It does not wait."""
     thread = request.stored.row
-    if run.status != Run.Status.FINISHED or (thread and thread.title_by):
+    is_whole_answer = (run.kind, run.status) == (Run.Kind.ANSWER, Run.Status.FINISHED)
+    if not is_whole_answer or (thread and thread.title_by):
         return
     assistant = get_assistant(request.agent)
     if assistant.title_model or not is_default(assistant.get_title_model):
@@ -40,7 +42,7 @@ def begin(hub: Hub, run: Run, request: RunRequest, added: Sequence[ModelMessage]
 
 async def _write(hub: Hub, run: Run, request: RunRequest, added: Sequence[ModelMessage]) -> None:
     model, messages = None, [*request.stored.messages, *added]
-    earlier = Run.objects.filter(thread=run.thread_id, pk__lt=run.pk, status=Run.Status.FINISHED)
+    earlier = answers().filter(thread=run.thread_id, pk__lt=run.pk, status=Run.Status.FINISHED)
     try:
         if await in_database_thread(earlier.exists):
             return

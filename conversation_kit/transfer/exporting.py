@@ -9,7 +9,16 @@ from django.db.models import Model, Prefetch, QuerySet
 from conversation_kit.db.batches import batches
 from conversation_kit.history import ParsedHistory
 from conversation_kit.identity import User
-from conversation_kit.models import Approval, ArchivedTurn, Attachment, Run, Spend, Thread
+from conversation_kit.models import (
+    Approval,
+    ArchivedTurn,
+    Attachment,
+    Run,
+    Spend,
+    Thread,
+    WaitingPost,
+    WaitingPrompt,
+)
 from conversation_kit.storage.backends import get_backend
 
 from . import schema
@@ -35,16 +44,18 @@ def _with_rows(threads: QuerySet[Thread]) -> QuerySet[Thread]:
     """Fetch the small rows for a batch at once. Texts and files wait for their thread's turn."""
     approvals = Approval.objects.select_related("decided_by").order_by("pk")
     rows: list[Any] = [
-        Prefetch("runs", Run.objects.select_related("owner").order_by("pk")),
+        Prefetch("runs", Run.objects.select_related("owner", "author").order_by("pk")),
         Prefetch("runs__approvals", approvals),
         Prefetch("archived_turns", ArchivedTurn.objects.defer("messages").order_by("pk")),
         Prefetch("spends", Spend.objects.select_related("owner").order_by("pk")),
+        Prefetch("waiting_prompts", WaitingPrompt.objects.order_by("pk")),
+        Prefetch("waiting_posts", WaitingPost.objects.select_related("author").order_by("pk")),
         "feedback",
         "attachments",
     ]
     return (
         threads.defer("conversation")
-        .select_related("owner", "subject_type")
+        .select_related("owner", "taken_by", "subject_type")
         .prefetch_related(*rows)
     )
 
@@ -61,7 +72,15 @@ def _record(thread: Thread) -> schema.ThreadRecord | None:
         schema.ThreadRecord,
         **schema.STAMP,
         owner=username(thread.owner),
+        taken_by=username(thread.taken_by),
         subject=_subject(thread),
+        waiting_prompts=[
+            _copy(p, schema.WaitingPromptRecord) for p in thread.waiting_prompts.all()
+        ],
+        waiting_posts=[
+            _copy(post, schema.WaitingPostRecord, author=username(post.author))
+            for post in thread.waiting_posts.all()
+        ],
         spends=[_copy(s, schema.SpendRecord, owner=username(s.owner)) for s in thread.spends.all()],
         conversation=text,
         unreadable=bool(ParsedHistory.parse(text).problem),
@@ -87,6 +106,7 @@ def _run(run: Run) -> schema.RunRecord:
         run,
         schema.RunRecord,
         owner=username(run.owner),
+        author=username(run.author),
         approvals=approvals,
         checkpoint=run.checkpoint if run.live else "",  # An ended run's is only for its watchers.
     )

@@ -151,10 +151,23 @@ class Importer:
         for row in paid:
             if row.owner is not None:  # Their primary key, and so the payer, may differ here.
                 row.owner, row.payer = record.owner, Identity(user=owner).payer if owner else ""
-        for run in record.runs:
-            for approval in run.approvals:
-                approval.decided_by = exporting.username(self.users[approval.decided_by])
+        for prompt in record.waiting_prompts:
+            prompt.payer = Identity(user=owner).payer if owner and prompt.payer else prompt.payer
+        written: list[schema.RunRecord | schema.WaitingPostRecord] = [
+            *record.runs,
+            *record.waiting_posts,
+        ]
+        for post in written:
+            post.author = self._known(post.author)
+        for approval in (approval for run in record.runs for approval in run.approvals):
+            approval.decided_by = self._known(approval.decided_by)
+        record.taken_by = self._known(record.taken_by)
+        if record.handover == "taken" and record.taken_by is None:
+            record.handover, record.taken_by_name = "waiting", ""
         return record
+
+    def _known(self, username: str | None) -> str | None:
+        return exporting.username(self.users[username])
 
 
 def find_user(username: str | None) -> User:

@@ -1,5 +1,6 @@
 """Saving imported threads: a batch whole or not at all."""
 
+import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import timedelta
@@ -16,6 +17,8 @@ from conversation_kit.models import (
     Run,
     Spend,
     Thread,
+    WaitingPost,
+    WaitingPrompt,
     attachment_path,
     attachment_storage,
 )
@@ -27,7 +30,8 @@ from .importing import Users, model_named
 from .schema import ThreadRecord
 
 RELATED = ["runs", "spends", "archived_turns", "feedback", "attachments"]
-NOT_COLUMNS = [*schema.STAMP, *RELATED, "owner", "subject", "conversation", "unreadable"]
+RELATED += ["waiting_prompts", "waiting_posts", "owner", "taken_by", "subject"]
+NOT_COLUMNS = [*schema.STAMP, *RELATED, "conversation", "unreadable"]
 #: Rows to a statement, within every database's limit on parameters.
 ROWS_AT_ONCE = 500
 
@@ -45,11 +49,20 @@ def save(records: Sequence[ThreadRecord], users: Users) -> None:
             for thread, record in pairs:
                 for turn in record.archived_turns:  # Singly, for the receiver that indexes them.
                     ArchivedTurn.objects.create(**turn.columns(), thread=thread)
+                for prompt in record.waiting_prompts:
+                    WaitingPrompt.objects.create(**prompt.columns(), thread=thread)
+                for post in record.waiting_posts:
+                    author = users[post.author]
+                    WaitingPost.objects.create(
+                        **post.columns("author"), author=author, thread=thread
+                    )
         undo.pop_all()
 
 
 def _thread(record: ThreadRecord, users: Users) -> Thread:
-    thread = Thread(**record.columns(*NOT_COLUMNS), owner=users[record.owner])
+    thread = Thread(
+        **record.columns(*NOT_COLUMNS), owner=users[record.owner], taken_by=users[record.taken_by]
+    )
     if record.subject:
         thread.subject_type = type_of(model_named(record.subject.model))
         thread.subject_id = record.subject.key
@@ -69,7 +82,7 @@ def _attachment(file: schema.AttachmentRecord, thread: Thread, undo: ExitStack) 
 def _save_runs(records: Sequence[tuple[Thread, schema.RunRecord]], users: Users) -> None:
     for start in range(0, len(records), ROWS_AT_ONCE):
         some = records[start : start + ROWS_AT_ONCE]
-        runs = [_run(record, thread) for thread, record in some]
+        runs = [_run(record, thread, users) for thread, record in some]
         _delete_leftovers(Run.objects.all(), runs)
         Run.objects.bulk_create(runs)
         Approval.objects.bulk_create(
@@ -101,11 +114,13 @@ def _spend(record: schema.SpendRecord, thread: Thread) -> Spend:
     return Spend(**record.columns("owner"), thread_id=thread.pk, owner_id=owner_id)
 
 
-def _run(record: schema.RunRecord, thread: Thread) -> Run:
+def _run(record: schema.RunRecord, thread: Thread, users: Users) -> Run:
     owner_id = None if record.owner is None else thread.owner_id
-    run = Run(**record.columns("owner", "approvals"), thread_id=thread.pk, owner_id=owner_id)
+    columns = record.columns("owner", "author", "approvals")
+    run = Run(**columns, thread_id=thread.pk, owner_id=owner_id, author=users[record.author])
     if run.status == Run.Status.RUNNING:  # With a lapsed lease, it is settled as after a crash.
         run.live, run.heartbeat_at = True, run.started_at - timedelta(days=1)
+        run.holder = uuid.uuid4()
         run.checkpoint = run.checkpoint or "{}"  # It does not say which calls have begun.
     return run
 

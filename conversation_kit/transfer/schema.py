@@ -67,6 +67,7 @@ class ApprovalRecord(Row):
     tool_name: Text
     arguments: Text
     metadata: Text
+    arguments_schema: Text = ""
     owner_may_approve: bool
     pending: bool
     decision: Approval.Decision
@@ -78,7 +79,12 @@ class ApprovalRecord(Row):
 
 class RunRecord(Row):
     key: uuid.UUID
+    kind: Run.Kind = Run.Kind.ANSWER
     client_id: Text = column(128)
+    attempt: int = Field(1, ge=1, lt=2**15)
+    request_id: Text = Field("", max_length=128)
+    retried: bool = False
+    author: Text | None = None
     owner: Text | None
     payer: Text = column(64)
     account: Text = Field("", max_length=MAX_ACCOUNT_CHARS)
@@ -99,6 +105,21 @@ class RunRecord(Row):
     prompt: Text
     checkpoint: Text
     approvals: list[ApprovalRecord]
+
+
+class WaitingPromptRecord(Row):
+    client_id: Text = column(128)
+    payer: Text = column(64)
+    passed_middleware: bool
+    created_at: Moment
+    input: Text
+
+
+class WaitingPostRecord(Row):
+    client_id: Text = column(128)
+    author: Text | None
+    created_at: Moment
+    message: Text
 
 
 class SpendRecord(Row):
@@ -168,6 +189,12 @@ class ThreadRecord(Row):
     subject: SubjectRecord | None = None
     title: Text = column(200)
     title_by: Literal["", "model", "owner"] = ""
+    handover: Literal["", "waiting", "taken"] = ""
+    handover_reason: Text = Field("", max_length=500)
+    handed_over_at: Moment | None = None
+    taken_by: Text | None = None
+    taken_by_name: Text = Field("", max_length=100)
+    unread: bool = False
     message_count: Count | None
     created_at: Moment
     updated_at: Moment
@@ -177,6 +204,8 @@ class ThreadRecord(Row):
     unreadable: bool
     runs: list[RunRecord]
     spends: list[SpendRecord] = []
+    waiting_prompts: list[WaitingPromptRecord] = []
+    waiting_posts: list[WaitingPostRecord] = []
     archived_turns: list[ArchivedTurnRecord]
     feedback: list[FeedbackRecord]
     attachments: list[AttachmentRecord]
@@ -184,6 +213,8 @@ class ThreadRecord(Row):
     @model_validator(mode="after")
     def _has_no_repeats(self) -> Self:
         _once("run id", (run.client_id for run in self.runs))
+        _once("waiting prompt", (prompt.client_id for prompt in self.waiting_prompts))
+        _once("waiting post", (post.client_id for post in self.waiting_posts))
         _once("live run", (run.status for run in self.runs if run.status == Run.Status.RUNNING))
         _once("rated message", (feedback.message_id for feedback in self.feedback))
         _once("attachment", (attachment.id for attachment in self.attachments))

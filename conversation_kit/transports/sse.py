@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import wraps
@@ -39,7 +39,7 @@ from .ag_ui.encoder import Frame
 
 logger = logging.getLogger("conversation_kit")
 
-View = Callable[..., Awaitable[HttpResponseBase]]
+View = Callable[..., Coroutine[Any, Any, HttpResponseBase]]
 Batches = AsyncGenerator[list[Frame], None]
 
 #: How often a stream checks its sign-in, and shows proxies that it is alive.

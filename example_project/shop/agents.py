@@ -1,5 +1,6 @@
 """The shop's support agent. Its tools see only the signed-in customer's orders."""
 
+import time
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -7,15 +8,20 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
-from pydantic_ai import Agent, RunContext, ToolFailed
+from django.urls import reverse
+from pydantic_ai import Agent, RunContext, ToolAnnotations, ToolFailed, ToolReturn
 
+from conversation_kit import chat
 from conversation_kit.assistants import Assistant, Budget, PendingCall
 from conversation_kit.requests import RunRequest
+from conversation_kit.ui import Card, Download, Source, progress
 
-from .models import Order
+from .models import RETURNS_POLICY, Order
 from .scripted import scripted_model
 
 LARGE_REFUND = Decimal(100)
+#: Lets the kit call a tool again after a crash.
+READ_ONLY = ToolAnnotations(read_only=True)
 
 
 @dataclass
@@ -38,16 +44,51 @@ def name_the_order(ctx: RunContext[Visit]) -> str:
     return f"This chat is about order {ctx.deps.order}." if ctx.deps.order else ""
 
 
-@agent.tool
+@agent.tool(annotations=READ_ONLY)
 def list_orders(ctx: RunContext[Visit]) -> list[dict[str, Any]]:
     """List the customer's orders."""
     return [_describe(order) for order in ctx.deps.customer.orders.all()]
 
 
+@agent.tool(annotations=READ_ONLY)
+def choose_order(ctx: RunContext[Visit]) -> ToolReturn:
+    """Let the customer pick the order that they mean."""
+    card = Card(
+        "shop/choice_card.html", {"orders": ctx.deps.customer.orders.values("number", "item")}
+    )
+    return ToolReturn("Which order do you mean?", metadata=[card])
+
+
+@agent.tool(annotations=READ_ONLY)
+def find_order(ctx: RunContext[Visit], number: str) -> ToolReturn:
+    """Look up one of the customer's orders by its number, such as A-1001, and show it."""
+    order = _describe(_own_order(ctx.deps.customer, number))
+    for step in ["Asking the warehouse", "Asking the carrier"]:
+        progress(ctx, step)
+        time.sleep(0.4)  # Stands for a slow service.
+    return ToolReturn(order, metadata=[Card("shop/order_card.html", order)])
+
+
+@agent.tool(annotations=READ_ONLY)
+def send_invoice(ctx: RunContext[Visit], number: str) -> ToolReturn:
+    """Give the customer the invoice of one of their orders."""
+    order = _own_order(ctx.deps.customer, number)
+    invoice = Download(f"invoice-{order}.txt", f"Invoice {order}\n{order.item}: ${order.total}\n")
+    return ToolReturn(f"Here is the invoice for order {order}.", metadata=[invoice])
+
+
+@agent.tool_plain(annotations=READ_ONLY)
+def read_returns_policy() -> ToolReturn:
+    """Look up the rules for sending something back."""
+    source = Source(title="Returns policy", url=reverse("returns"), excerpt=RETURNS_POLICY[0])
+    return ToolReturn(" ".join(RETURNS_POLICY), metadata=[source])
+
+
 @agent.tool
-def find_order(ctx: RunContext[Visit], number: str) -> dict[str, Any]:
-    """Look up one of the customer's orders by its number, such as A-1001."""
-    return _describe(_own_order(ctx.deps.customer, number))
+def ask_for_a_person(ctx: RunContext[Visit], reason: str) -> str:
+    """Hand the chat to a member of staff."""
+    chat.hand_over(str(ctx.conversation_id), reason=reason)
+    return "I have asked a colleague to join us."
 
 
 @agent.tool(requires_approval=True)
@@ -67,7 +108,9 @@ class Support(Assistant):
         return Visit(customer=request.user, order=request.subject)
 
     def get_starters(self, user: User, subject: Order | None) -> list[str]:
-        return ["Where is it?", "Refund it"] if subject else ["List my orders"]
+        if subject:
+            return ["Where is it?", "Send me the invoice", "Refund it"]
+        return ["Where is my order?", "Can I return it?", "I want to talk to a person"]
 
     def can_approve(self, user: User, call: PendingCall) -> bool:
         """Customers confirm their own small refunds. A large one needs staff."""

@@ -3,6 +3,11 @@ from django.db import models
 
 from conversation_kit.models import ThreadRelation
 
+RETURNS_POLICY = [
+    "You can return anything within 30 days of its delivery.",
+    "We pay the postage, and refund you when the parcel reaches us.",
+]
+
 
 class Order(models.Model):
     class Status(models.TextChoices):

@@ -24,9 +24,10 @@ SIGNATURE = "\n\n*I am a scripted model. Set `CHAT_MODEL` to talk to a real one.
 HELP = """I can help with your orders. Try one of these:
 
 - **My order is A-1001**, and then **Where is it?**
-- **List my orders**
+- **List my orders**, **Send me the invoice** or **Can I return it?**
 - **Refund A-1002**, which you confirm yourself
-- **Refund A-1003**, which is large enough to need our staff"""
+- **Refund A-1003**, which is large enough to need our staff
+- **I want to talk to a person**"""
 
 
 async def respond(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[Any]:
@@ -58,12 +59,17 @@ def _prompts(messages: list[ModelMessage]) -> Iterator[str]:
 
 
 def _choose_tool(prompt: str, number: str | None) -> tuple[str, dict[str, str]] | None:
+    if re.search(r"person|human", prompt):
+        return "ask_for_a_person", {"reason": "The customer asked for a person."}
     if number and "refund" in prompt:
         return "refund_order", {"number": number}
+    if "return" in prompt:
+        return "read_returns_policy", {}
     if "orders" in prompt:
         return "list_orders", {}
-    if number and re.search(r"where|status|track|when|news", prompt):
-        return "find_order", {"number": number}
+    if re.search(r"where|status|track|when|news|invoice", prompt):
+        tool = "send_invoice" if "invoice" in prompt else "find_order"
+        return (tool, {"number": number}) if number else ("choose_order", {})
     return None
 
 

@@ -39,7 +39,7 @@ async def caching(bench):
             )
             texts = [json.dumps([body["system"], body["messages"]]) for body in provider.requests]
             pairs = list(zip(texts[WINDOW:], texts[WINDOW + 1 :], strict=False))
-            repeated = sum(len(os.path.commonprefix(pair)) for pair in pairs)
+            repeated = sum(len(os.path.commonprefix(pair)) for pair in pairs)  # noqa: RUF071
             share = repeated / sum(len(text) for _, text in pairs)
             kind = "a file with every third prompt" if with_files else "words only"
             yield f"step {Stepped.history_step}, {kind}: {share:.0%}"

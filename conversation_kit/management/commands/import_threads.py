@@ -51,7 +51,7 @@ class Command(BaseCommand):
             saving.save(new, importer.users)
             imported, present = imported + len(new), present + len(batch) - len(new)
             for record in new:
-                self.warn_of_approvals(record)
+                self.warn_of_what_waits(record)
                 if options["verbosity"] > 1 or total == 1:
                     self.stdout.write(f"Thread {record.id}")
         self.stdout.write(f"Imported {threads(imported)}; {present:,} already here.")
@@ -84,7 +84,9 @@ class Command(BaseCommand):
                     return
                 progress.add(len(batch))
 
-    def warn_of_approvals(self, record: ThreadRecord) -> None:
+    def warn_of_what_waits(self, record: ThreadRecord) -> None:
+        if record.waiting_prompts:
+            self.warn(f"Thread {record.id} has waiting prompts, which a server will now answer.")
         calls = (call for run in record.runs for call in run.approvals)
         for call in calls:
             if call.pending and call.kind == Approval.Kind.APPROVAL:

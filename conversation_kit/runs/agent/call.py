@@ -104,12 +104,14 @@ class AgentCall:
         return Progress(messages, dict(self.hooks.begun))
 
     def measured_usage(self) -> RunUsage:
-        conversation = self._conversation()
-        measured = conversation.usage if conversation else RunUsage()
-        return self.hooks.delegation.total(measured, self._new_messages())
+        return self.hooks.delegation.total(self._usage(), self._new_messages())
 
     def delegated_usage(self) -> dict[str, RunUsage]:
-        return self.hooks.delegation.by_model(self.measured_usage(), self._new_messages())
+        return self.hooks.delegation.by_model(self._usage(), self._new_messages())
+
+    def _usage(self) -> RunUsage:
+        conversation = self._conversation()
+        return conversation.usage if conversation else RunUsage()
 
     async def _take(self, result: AgentRunResult[Any]) -> None:
         if isinstance(result.output, DeferredToolRequests):

@@ -46,12 +46,6 @@ class RunHooks(AbstractCapability[Any]):
         self.tools[call.tool_name] = tool_def
         return args
 
-    async def wrap_tool_execute(
-        self, ctx: RunContext[Any], *, args: Any, handler: Any, **_: Any
-    ) -> Any:
-        with self.delegation.watching(ctx.run_id):
-            return await handler(args)
-
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
@@ -63,7 +57,8 @@ class RunHooks(AbstractCapability[Any]):
     ) -> Any:
         token = in_a_tool.set(True)
         try:
-            return await handler(args)
+            with self.delegation.watching(ctx.run_id):
+                return await handler(args)
         finally:
             in_a_tool.reset(token)
 

@@ -5,6 +5,7 @@ Only the request changes. What is stored stays whole.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import RunContext
@@ -57,10 +58,14 @@ class Sendable(AbstractCapability[Any]):
             return messages
         for index, message in reversed([*enumerate(messages)]):
             if isinstance(message, ModelResponse) and message.timestamp == step.response.timestamp:
-                new_results, later = messages[index + 1 : index + 2], messages[index + 2 :]
-                whole = [step.response, *step.results, *new_results, *step.asides]
-                return [*messages[:index], *whole, *later]
+                results = [*takewhile(_is_request, messages[index + 1 :])]
+                whole = [step.response, *step.results, *results, *step.asides]
+                return [*messages[:index], *whole, *messages[index + 1 + len(results) :]]
         return messages
+
+
+def _is_request(message: ModelMessage) -> bool:
+    return message.kind == "request"
 
 
 def _is_plain(response: ModelResponse) -> bool:

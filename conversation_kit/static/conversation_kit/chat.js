@@ -13,6 +13,7 @@ import { Sidebar } from "./sidebar.js";
 import { Refused } from "./socket.js";
 import { PersonalStorage } from "./storage.js";
 import { Threads } from "./threads.js";
+import { Unread } from "./unread.js";
 import { View } from "./view.js";
 
 class ConversationChat extends HTMLElement {
@@ -24,6 +25,7 @@ class ConversationChat extends HTMLElement {
   #view;
   #sidebar;
   #options;
+  #unread;
   /** Set from when the chat is first in view until it is taken off the page. */
   #running = null;
 
@@ -108,14 +110,17 @@ class ConversationChat extends HTMLElement {
     this.#session = session;
     this.#threads = threads;
     this.#bookmark = new Bookmark({ session, name, isPage, given });
-    this.#panel = new Panel(view, name, () => this.#start());
+    this.#panel = new Panel(view, name, (byLauncher) => this.#opened(byLauncher));
     this.#view = view;
     this.#options = new Options(chat, agent || "default");
     const composer = new Composer(chat, { files: +maxFiles, bytes: +maxFileBytes });
     const conversation = new Conversation(chat, { isPage });
+    // Only the full page lists every agent's threads.
+    const listed = agent || (isPage && !subject ? "" : "default");
+    this.#unread = new Unread(chat, { agent: listed, isOpen: () => this.#panel.isOpen });
     this.#sidebar = new Sidebar(chat, {
-      // Only the full page lists every agent's threads.
-      agent: agent || (isPage && !subject ? "" : "default"),
+      agent: listed,
+      unread: this.#unread,
       linkTo: (id) => `${url}?${query({ thread: id })}`,
       choose: ({ id, match }) => {
         this.#go(id);
@@ -126,6 +131,13 @@ class ConversationChat extends HTMLElement {
     addMessageActions(chat, composer);
     view.on({ new: () => this.#go(null) });
     threads.addEventListener("change", () => this.#bookmark.save(threads.current));
+  }
+
+  #opened(byLauncher) {
+    const { ids } = this.#unread;
+    this.#start();
+    if (byLauncher && ids.length && !ids.includes(this.threadId)) this.#go(ids[0]);
+    this.#unread.look();
   }
 
   #start() {

@@ -147,13 +147,13 @@ export class Conversation {
 
   #follow(event) {
     const view = this.#view;
-    if (["pong", "queue", "queued", "refused", "title"].includes(event.type)) return;
+    if (["pong", "queue", "queued", "refused", "title", "handover"].includes(event.type)) return;
     this.#transcript.apply(event);
     this.#noteProgress();
     this.#runError = event.type === "RUN_ERROR" && !event.willRetry ? event : null;
     if (event.type === "RUN_STARTED") {
       this.#announced = null;
-      view.announce(view.word("answering"));
+      if (!this.#threads.current.handover.state) view.announce(view.word("answering"));
     } else if (event.type === "RUN_FINISHED" || this.#runError) this.#announceAnswer();
     const options = { detail: event, bubbles: true, composed: true };
     view.root.host.dispatchEvent(new CustomEvent("conversation-event", options));

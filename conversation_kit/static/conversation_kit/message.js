@@ -16,11 +16,13 @@ export class Message {
     return byElement.get(element.closest(".user, .assistant"));
   }
 
-  constructor(view, id, role) {
+  /** `post` is set for a message from the site, with the `name` of any person who wrote it. */
+  constructor(view, id, role, post) {
     this.#view = view;
     this.id = id;
     this.role = role;
-    this.element = view.make(role);
+    this.element = view.make(post ? "post" : role);
+    if (post?.name) this.element.querySelector(".author").append(post.name);
     this.words = this.element.querySelector(".text");
     this.prose = role === "user" ? null : new Prose(view, this.words);
     byElement.set(this.element, this);

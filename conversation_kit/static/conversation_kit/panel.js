@@ -22,7 +22,7 @@ export class Panel {
     this.#launcher = view.find(".launcher");
     this.#onOpen = onOpen;
     view.on({
-      "toggle-panel": () => (this.isOpen ? this.close() : this.open()),
+      "toggle-panel": () => (this.isOpen ? this.close() : this.open({ byLauncher: true })),
       "toggle-sidebar": () => this.#toggleSidebar(),
     });
     this.#element.addEventListener("keydown", (event) => {
@@ -39,9 +39,9 @@ export class Panel {
     return !this.#element.hidden;
   }
 
-  open() {
+  open({ byLauncher = false } = {}) {
     if (this.#launcher) this.#show(true);
-    this.#onOpen();
+    this.#onOpen(byLauncher);
     this.uncover();
     this.#view.focusComposer();
   }

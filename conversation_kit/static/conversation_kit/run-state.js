@@ -12,6 +12,8 @@ export class RunState {
   interrupts = [];
   /** The id of the newest stored message that is known, by which a stale redo is told. */
   latest = null;
+  /** Who has the thread: a `state` of "", "waiting" or "taken", and the person's `name`. */
+  handover = { state: "" };
 
   apply(frame) {
     switch (frame.type) {
@@ -19,6 +21,10 @@ export class RunState {
         this.waiting = frame.queued;
         this.interrupts = frame.interrupts;
         this.latest = frame.messages.at(-1)?.id;
+        this.handover = { state: frame.handover, name: frame.handoverName };
+        return;
+      case "handover":
+        this.handover = frame;
         return;
       case "ready":
         this.isLive = frame.live || this.isResuming;
@@ -51,7 +57,7 @@ export class RunState {
   get awaitsOwner() {
     const { interrupts, waiting } = this;
     const isTheirs = interrupts.every(({ metadata }) => metadata.canApprove);
-    return interrupts.length > 0 && isTheirs && !waiting.length;
+    return interrupts.length > 0 && isTheirs && !waiting.length && !this.handover.state;
   }
 
   #start({ runId, parentRunId, input }) {

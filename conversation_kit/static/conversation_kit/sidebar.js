@@ -18,7 +18,7 @@ export class Sidebar {
   /** What the list shows, as JSON, so that it is redrawn only when that changes. */
   #drawn = "";
 
-  /** `options` has the `agent` to list, `linkTo(id)`, and `choose(thread)`. */
+  /** `options` has the `agent` to list, what is `unread`, `linkTo(id)`, and `choose(thread)`. */
   constructor(chat, options) {
     const { view, threads } = chat;
     this.#chat = chat;
@@ -36,6 +36,8 @@ export class Sidebar {
       if (!target.closest(".thread summary")) this.#closeMenu();
     });
     threads.addEventListener("change", () => this.#draw());
+    options.unread.addEventListener("change", () => threads.current && this.#draw());
+    options.unread.addEventListener("news", () => threads.current && this.refresh());
     threads.addEventListener("accepted", () => this.refresh());
     threads.addEventListener("gone", () => this.refresh());
     threads.addEventListener("frame", ({ detail }) => {
@@ -121,6 +123,7 @@ export class Sidebar {
     }
     for (const row of this.#list.querySelectorAll(".thread")) {
       row.firstElementChild.ariaCurrent = row.dataset.id === threads.current.id ? "page" : null;
+      row.querySelector(".unread").hidden = !this.#options.unread.ids.includes(row.dataset.id);
     }
     view.find(".more").hidden = !this.#older && !this.#hasFailed;
     const none =

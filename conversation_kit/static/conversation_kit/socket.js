@@ -75,6 +75,11 @@ export class ChatSocket extends EventTarget {
     this.#write(text);
   }
 
+  /** Say that the thread has been seen, which clears its unread mark. */
+  markRead() {
+    this.#write(JSON.stringify({ type: "read" }));
+  }
+
   close() {
     this.#end("closed");
   }

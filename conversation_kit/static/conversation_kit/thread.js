@@ -9,7 +9,7 @@ import { ChatSocket, newId, Refused } from "./socket.js";
 const SOCKET_ENDINGS = ["closed", "signed-out", "gone"];
 // After these, all that is live or waiting is known.
 const SETTLING_FRAMES = ["ready", "queue", "RUN_STARTED", "RUN_FINISHED", "RUN_ERROR"];
-const CHANGING_FRAMES = [...SETTLING_FRAMES, "thread", "title", "queued"];
+const CHANGING_FRAMES = [...SETTLING_FRAMES, "thread", "title", "queued", "handover"];
 // A sign-in closes a guest's socket a moment before the browser has the new cookie.
 const SIGN_IN_MS = 1000;
 const RETRY_MS = 1500;
@@ -60,6 +60,10 @@ export class Thread extends EventTarget {
   /** The prompts that the server has, and that wait their turn. */
   get waiting() {
     return this.#run.waiting.filter(({ runId }) => !this.#stops.includes(runId));
+  }
+
+  get handover() {
+    return this.#run.handover;
   }
 
   /** One of connecting, open, reconnecting, signed-out and barred. */
@@ -163,6 +167,10 @@ export class Thread extends EventTarget {
     this.#stops.push(runId);
     this.#socket?.stop(runId);
     this.#changed();
+  }
+
+  markRead() {
+    this.#socket?.markRead();
   }
 
   /** Take a prompt out of the queue, and put its words back into the draft. */

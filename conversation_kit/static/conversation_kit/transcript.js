@@ -94,7 +94,7 @@ export class Transcript {
         return this.#start(event.input.messages);
       case "TEXT_MESSAGE_START":
       case "REASONING_MESSAGE_START":
-        return this.#begin(event.messageId, event.role);
+        return this.#begin(event);
       case "TEXT_MESSAGE_CONTENT":
       case "REASONING_MESSAGE_CONTENT":
         return message.add(event.delta);
@@ -133,8 +133,8 @@ export class Transcript {
     this.#list.append(...prompts.map((prompt) => this.#message(prompt).element));
   }
 
-  #begin(id, role) {
-    const message = new Message(this.#view, id, role);
+  #begin({ messageId: id, role, name, metadata }) {
+    const message = new Message(this.#view, id, role, metadata?.post && { name });
     this.#identify(message.element, id);
     this.#messages.set(id, message);
     if (role === "assistant") this.#said.push(message);
@@ -235,8 +235,8 @@ export class Transcript {
     return element;
   }
 
-  #message({ id, role, content, metadata = {} }, url) {
-    const message = new Message(this.#view, id, role);
+  #message({ id, role, name, content, metadata = {} }, url) {
+    const message = new Message(this.#view, id, role, metadata.post && { name });
     const parts = Array.isArray(content) ? content : [{ text: content }];
     this.#identify(message.element, id);
     message.add(parts.map((part) => part.text ?? "").join(""));

@@ -37,6 +37,10 @@ class Ping:
     """Asks for a sign of life."""
 
 
+class Read:
+    """Says that the owner has seen the thread as it is now."""
+
+
 class Options(BaseModel):
     """What either form may ask for. The full form has them in ``forwardedProps``."""
 
@@ -89,16 +93,18 @@ def run_id_of(data: dict[str, Any]) -> str | None:
     return run_id
 
 
-def decode(data: dict[str, Any], blank: RunRequest) -> RunRequest | Stop | Ping:
+def decode(data: dict[str, Any], blank: RunRequest) -> RunRequest | Stop | Ping | Read:
     """Decode a frame. ``blank`` holds what the transport knows: thread, identity and agent."""
     match data.get("type"):
         case "ping":
             return Ping()
+        case "read":
+            return Read()
         case "stop":
             return Stop(run_id_of(data))
         case None:
             return decode_run(data, blank)
-    raise _invalid('The frame\'s type is neither "stop" nor "ping"')
+    raise _invalid('The frame\'s type is none of "stop", "ping" and "read"')
 
 
 def decode_run(data: dict[str, Any], blank: RunRequest) -> RunRequest:

@@ -61,6 +61,8 @@ def thread_list(request: HttpRequest, identity: Identity) -> HttpResponse:
         threads = threads.filter(agent=database_safe(agent))
     if key := request.GET.get("subject"):
         threads = threads.filter(being_about(subjects.named(identity, agent or "default", key)))
+    if request.GET.get("unread"):
+        threads = threads.filter(unread=True)
     if cursor := request.GET.get("before"):
         threads = threads.filter(_before(cursor))
     if terms := terms_of(request.GET.get("q", "")):
@@ -68,15 +70,16 @@ def thread_list(request: HttpRequest, identity: Identity) -> HttpResponse:
         search.in_column("title")
         search.in_conversations(staff=False)
         threads = search.found()
-    rows = threads.values_list("id", "title", "updated_at", "agent")[: PAGE_THREADS + 1]
+    rows = threads.values_list("id", "title", "updated_at", "agent", "unread")[: PAGE_THREADS + 1]
     found = [
         {
             "id": pk,
             "title": title,
             "updatedAt": at.isoformat(),
             "allowDelete": policy.may_delete(alias),
+            "unread": unread,
         }
-        for pk, title, at, alias in rows
+        for pk, title, at, alias, unread in rows
     ]
     older = "{updatedAt}~{id}".format(**found[-2]) if len(found) > PAGE_THREADS else None
     shown = [

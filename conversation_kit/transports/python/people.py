@@ -16,6 +16,7 @@ from conversation_kit.identity import User
 from conversation_kit.middleware import limits
 from conversation_kit.models import Thread
 from conversation_kit.runs import handover, new_threads, posts
+from conversation_kit.runs.hub import loop_answering
 from conversation_kit.text.cleaning import as_title, database_safe
 
 from . import arguments as checked
@@ -110,13 +111,14 @@ def _write(
     with new_threads.own_or_new(request, title=as_title(request.prompt)) as thread:
         posts.add(thread, request.prompt, key, author, _name_in(thread, author) if author else "")
     if not checked.in_transaction():
-        return thread.pk
+        return request.thread_id
     kit_connection().on_commit(lambda: _deliver(thread.pk), robust=True)
     return ""
 
 
 def _deliver(thread_id: str) -> None:
-    blocking.submit(posts.deliver(thread_id), blocking.callers_loop()).result()
+    loop = loop_answering(thread_id) or blocking.callers_loop()
+    blocking.submit(posts.deliver(thread_id), loop).result()
 
 
 def _name_in(thread: Thread, person: User) -> str:

@@ -6,3 +6,20 @@ addEventListener("load", () => {
     (entry.querySelector("mark") ?? entry).scrollIntoView({ block: "center" });
   }
 });
+
+// The page's other forms reload it, so a reply that is being typed waits in this tab's storage.
+addEventListener("DOMContentLoaded", () => {
+  const reply = document.querySelector("textarea[data-draft]");
+  if (!reply) return;
+  const key = `conversation-kit-reply:${reply.dataset.draft}`;
+  reply.value ||= sessionStorage.getItem(key) ?? "";
+  sessionStorage.removeItem(key);
+  addEventListener("submit", ({ target }) => {
+    const isStaying = target !== reply.form && target.closest(".ck-thread");
+    if (isStaying && reply.value) sessionStorage.setItem(key, reply.value);
+  });
+  reply.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
+    if (key === "Enter" && (ctrlKey || metaKey)) reply.form.requestSubmit();
+  });
+  if (location.hash === "#reply") addEventListener("load", () => reply.focus());
+});

@@ -36,13 +36,13 @@ class Command(BaseCommand):
 
     def seed(self) -> None:
         customer = self.login("customer")
-        self.login("staff", is_staff=True, is_superuser=True)
+        self.login("staff", first_name="Sam", is_staff=True, is_superuser=True)
         for number, item, total, status, whereabouts in ORDERS:
             details = {"item": item, "status": status, "whereabouts": whereabouts}
             Order.objects.get_or_create(
                 number=number, defaults={"customer": customer, "total": Decimal(total), **details}
             )
 
-    def login(self, name: str, **fields: bool) -> User:
+    def login(self, name: str, **fields: object) -> User:
         defaults = {"password": lambda: make_password(name), **fields}
         return User.objects.get_or_create(username=name, defaults=defaults)[0]

@@ -1,0 +1,129 @@
+"""The inbox, and replying from a thread's page."""
+
+import re
+import uuid
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from conversation_kit import chat, usage
+from conversation_kit.erasure import erase
+from conversation_kit.models import Thread
+from tests.support.agents import call, script
+from tests.support.callers import settled_sync_calls  # noqa: F401
+from tests.support.staffing import THREADS, signed_in, staff_with
+from tests.support.stored import words_of
+
+INBOX = "/admin/conversation_kit/inboxthread/"
+
+
+@pytest.fixture
+def boss(staff, user):
+    chat.ask("t", "Hi", user=user)
+    return signed_in(staff)
+
+
+def inbox(client, **query):
+    return [thread.pk for thread in client.get(INBOX, query).context["cl"].result_list]
+
+
+def reply(client, text, post_id=None):
+    return client.post(f"{THREADS}t/reply/", {"text": text, "post_id": post_id or uuid.uuid4()})
+
+
+def only_t(user, threads):
+    return threads.filter(pk="t")
+
+
+def test_the_longest_wait_comes_first(boss, user, staff, settings):
+    chat.ask("own", script(call("refund", label="small")), user=user)
+    for name in ["answered", "asked", "wrote"]:
+        chat.ask(name, "Hi", user=user)
+    chat.hand_over("asked", reason="<b>Angry</b>")
+    chat.ask("refund", script(call("refund", label="large", amount=500)), user=user)
+    for name in ["answered", "wrote"]:
+        chat.take_over(name, by=staff)
+        chat.ask(name, "Hello?")
+        chat.post(name, "Yes?", by=staff)
+    chat.ask("wrote", "Well?")
+    chat.hand_over("t")
+
+    with CaptureQueriesContext(connection) as queries:
+        page = boss.get(INBOX).text
+    assert "&lt;b&gt;Angry" in page and "Approve refund" in page
+    assert len(queries) < 8
+    assert inbox(boss) == ["asked", "refund", "wrote", "t", "answered"]
+    assert inbox(boss, whose="mine") == ["wrote", "answered"]
+    assert inbox(boss, whose="nobody") == ["asked", "refund", "t"]
+    settings.CONVERSATION_KIT_STAFF_SCOPE = f"{__name__}.only_t"
+    assert inbox(boss) == ["t"]
+    assert boss.post(f"{THREADS}asked/take_over/").status_code == 404
+
+
+@pytest.mark.parametrize("held", [["read_thread", "approve_thread"], ["reply_thread"]])
+def test_it_takes_both_permissions(boss, held):
+    client = staff_with(*held)
+
+    statuses = {client.post(f"{THREADS}t/{v}/").status_code for v in ["take_over", "hand_back"]}
+
+    assert statuses | {reply(client, "x").status_code, client.get(INBOX).status_code} == {403}
+    assert 'name="text"' not in client.get(f"{THREADS}t/change/").text
+
+
+def test_a_reply_takes_over_posts_once_and_is_logged_without_its_words(boss, staff):
+    post_id = uuid.uuid4()
+
+    for _ in range(2):
+        assert reply(boss, "A **secret**\r\nreply", post_id).status_code == 302
+
+    assert Thread.objects.get().taken_by == staff
+    assert words_of(chat.get_messages("t"))[2:] == ["A **secret**\nreply"]
+    page = boss.get(f"{THREADS}t/change/").text
+    assert "Support (staff)" in page and "<strong>secret</strong>" in page
+    assert "## Support (staff)" in boss.get(f"{THREADS}t/download.md").text
+    boss.post(f"{THREADS}t/hand_back/")
+    log = LogEntry.objects.order_by("pk").values_list("change_message", "object_repr")
+    assert [*dict(log)] == ["Took the thread over.", "Replied.", "Handed the thread back."]
+    assert usage.total().runs == 1
+
+
+def test_whoever_loses_the_race_keeps_their_words(boss):
+    staff_with("read_thread", "reply_thread").post(f"{THREADS}t/take_over/")
+
+    page = reply(boss, "My <words>").text
+
+    assert "Someone else has taken" in page and "My &lt;words&gt;</textarea>" in page
+    assert len(words_of(chat.get_messages("t"))) == 2
+    assert "This field is required" in reply(boss, " ").text
+
+
+@pytest.mark.parametrize("remove", [erase, lambda person: person.delete()])
+def test_a_thread_outlives_the_person_who_had_it(any_store, boss, staff, remove):
+    reply(boss, "Sorted.")
+
+    remove(staff)
+
+    thread = Thread.objects.get()
+    assert (thread.handover, thread.taken_by, thread.taken_by_name) == ("waiting", None, "")
+    assert words_of(chat.get_messages("t")) == ["Hi", "You said: Hi", "Sorted."]
+
+
+def test_an_open_page_is_sent_again_only_when_it_has_changed(boss, user):
+    def poll(version):
+        return boss.get(f"{THREADS}t/change/", headers={"X-Page-Version": version})
+
+    version = ""
+    for change in [
+        lambda: chat.hand_over("t"),
+        lambda: chat.ask("t", "Hello?"),
+        lambda: chat.submit("t", "Waiting words"),
+    ]:
+        change()
+        [version] = re.findall(r'data-version="(\w+)"', page := poll(version).text)
+        assert poll(version).status_code == 204
+
+    assert "Waiting words" in page
+    Thread.objects.all().delete()
+    assert poll(version).status_code == 410

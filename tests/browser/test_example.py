@@ -42,7 +42,7 @@ async def test_a_choice_a_card_an_invoice_and_a_source(page_of):
     await chat.button("Ceramic teapot").click()
     await expect(chat.element.locator(".tool-note")).to_contain_text("Asking the")
     await chat.button("Get the invoice").click()
-    await chat.button("Return it").click()
+    await chat.send("Can I return it?")
 
     await expect(page.get_by_role("link", name="Returns policy")).to_be_visible()
     async with page.expect_download() as started:

@@ -22,7 +22,7 @@ from . import runs
 from .concurrency import blocking
 from .db.transactions import kit_connection
 from .exceptions import RunFailed, unreadable
-from .history import ParsedHistory, endings, transcript
+from .history import ParsedHistory, endings
 from .identity import User
 from .middleware import limits
 from .models import Run
@@ -306,11 +306,10 @@ async def _answer(runner: runs.Runner) -> Answer:
         raise failure from runner.error
     asks = [core.Interrupt.model_validate(ask) for ask in encoder.interrupts(ended.open_calls)]
     is_stopped = ended.status == Run.Status.STOPPED
-    said = transcript.entries(runner.call.progress().messages)
     return Answer(
         outcome="interrupt" if asks else "cancelled" if is_stopped else "success",
         output=runner.call.output if ended.status == Run.Status.FINISHED else None,
-        text="\n\n".join(entry.text for entry in said if entry.kind == "assistant" and entry.text),
+        text=runner.call.text(),
         interrupts=asks,
         truncated=ended.truncated,
         handover=runner.handover,

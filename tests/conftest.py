@@ -1,6 +1,9 @@
 import asyncio
 import gc
 import os
+import shutil
+import subprocess
+import sys
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -159,3 +162,11 @@ async def connect(user, hub):
     yield connect
     for socket in opened:
         await socket.close()
+
+
+@pytest.fixture
+def new_environment(tmp_path):
+    """The variables that activate an empty virtual environment."""
+    subprocess.run([sys.executable, "-m", "venv", folder := tmp_path / "venv"], check=True)
+    yield {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}", "PIP_NO_COMPILE": "0"}
+    shutil.rmtree(folder)

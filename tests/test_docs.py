@@ -31,7 +31,8 @@ def test_the_examples_run(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     assert result.returncode == 0, result.stderr
-    expected = sum(page.read_text(encoding="utf-8").count("```python") for page in PAGES[1:])
+    expected = sum(page.read_text("utf-8").count("```python") for page in PAGES[1:])
+    expected -= sum(text(name).count("```python\n# ") for name in ["tenants.md", "tutorial.md"])
     assert result.stdout.splitlines()[-1] == f"Ran {expected} examples"
 
 

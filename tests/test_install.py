@@ -1,9 +1,7 @@
 """A new site, outside the checkout, with nothing but the README's lines."""
 
 import re
-import shutil
 import subprocess
-import sys
 
 import pytest
 from playwright.async_api import expect
@@ -21,21 +19,13 @@ AGENT, SETTINGS, URLS = re.findall(
 
 
 def run(*command, **options):
-    return subprocess.run(command, check=True, **{"env": clean_environment(), **options})
+    return subprocess.run(command, check=True, **options)
 
 
-@pytest.fixture
-def python(tmp_path):
-    """The Python of a new environment, into which pip has built and installed the package."""
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    pip = [python := tmp_path / "venv" / "bin" / "python", "-m", "pip", "--quiet"]
-    run(*pip, "install", "--no-compile", ROOT, "pydantic-ai-slim[openai]")
-    yield python
-    shutil.rmtree(tmp_path / "venv")
-
-
-async def test_chat_restart_carry_on_and_delete(python, tmp_path):
-    run(python, "-m", "django", "startproject", "mysite", cwd=tmp_path)
+async def test_chat_restart_carry_on_and_delete(new_environment, tmp_path):
+    options = {"cwd": tmp_path, "env": clean_environment(**new_environment)}
+    run("pip", "install", "--quiet", ROOT, "pydantic-ai-slim[openai]", **options)
+    run("django-admin", "startproject", "mysite", **options)
     site, port = tmp_path / "mysite", free_port()
     for name, lines in [("agents", AGENT), ("settings", SETTINGS), ("urls", URLS)]:
         with (site / "mysite" / f"{name}.py").open("a") as file:
@@ -43,9 +33,9 @@ async def test_chat_restart_carry_on_and_delete(python, tmp_path):
 
     with Provider("openai-responses") as provider:
         variables = {"OPENAI_API_KEY": "sk-test", "OPENAI_BASE_URL": provider.url}
-        options = {"cwd": site, "env": clean_environment(**variables)}
+        options = {"cwd": site, "env": options["env"] | variables}
         options["env"]["DJANGO_SUPERUSER_PASSWORD"] = "secret"
-        manage = [python, "manage.py"]
+        manage = ["python", "manage.py"]
         run(*manage, "check", "--fail-level=WARNING", **options)
         run(*manage, "migrate", **options)
         run(*manage, "createsuperuser", "--noinput", "--username=me", "--email=", **options)

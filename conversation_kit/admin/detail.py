@@ -23,7 +23,7 @@ from conversation_kit.billing.ledger import Ledger
 from conversation_kit.exceptions import AlreadyDecided, ChatError, RunFailed, ThreadNotFound
 from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.models import Approval, Run, Thread
-from conversation_kit.models.runs import answers
+from conversation_kit.models.runs import answers, open_approvals
 from conversation_kit.rendering import documents
 from conversation_kit.retention import cleanup
 from conversation_kit.runs.recovery import dead_runs
@@ -211,7 +211,7 @@ class ThreadPages(ReadOnlyAdmin):
         return TemplateResponse(request, template, context | (extra_context or {}))
 
     def _approvals(self, thread: Thread, refused_form: DecisionForm | None) -> dict[str, Any]:
-        waiting = listing.open_approvals().filter(thread=thread).order_by("pk")
+        waiting = open_approvals().filter(thread=thread).order_by("pk")
         forms = {approval.pk: DecisionForm(approval) for approval in waiting}
         if refused_form:
             forms[refused_form.approval.pk] = refused_form

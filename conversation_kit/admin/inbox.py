@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.access import policy
 from conversation_kit.models import InboxThread, Run, Thread
+from conversation_kit.models.runs import staff_approvals
 
 from . import listing
 from .base import ListOnlyAdmin, is_polling
@@ -45,7 +46,7 @@ class InboxAdmin(ListOnlyAdmin):
         return policy.staff_may(request.user, "reply")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        approvals = listing.staff_approvals()
+        approvals = staff_approvals()
         handed_over = Thread.objects.filter(handed_over_at__isnull=False).values("pk")
         # A union, since "or" would have the database read every thread.
         ids = handed_over.union(approvals.values("thread"), all=True)

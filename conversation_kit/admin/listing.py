@@ -24,8 +24,8 @@ from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.billing.ledger import SUMS, Ledger
 from conversation_kit.conf import conf
-from conversation_kit.models import Approval, Feedback, Run, Thread, lease_lapsed
-from conversation_kit.models.runs import answers
+from conversation_kit.models import Feedback, Run, Thread, lease_lapsed
+from conversation_kit.models.runs import FAILURES, answers, open_approvals, staff_approvals
 from conversation_kit.text.cleaning import database_safe
 
 Threads = QuerySet[Thread]
@@ -37,16 +37,6 @@ class State(TextChoices):
     FAILED = "failed", _("Failed")
 
 
-def open_approvals() -> QuerySet[Approval]:
-    return Approval.objects.filter(
-        pending=True, kind=Approval.Kind.APPROVAL, decision=Approval.Decision.OPEN
-    )
-
-
-def staff_approvals() -> QuerySet[Approval]:
-    return open_approvals().filter(owner_may_approve=False)
-
-
 def evidence_of(state: str) -> QuerySet[Any]:
     """Return the runs or approvals that put their thread in a state."""
     if state == State.WAITING:
@@ -55,7 +45,7 @@ def evidence_of(state: str) -> QuerySet[Any]:
     if state == State.RUNNING:
         return live.exclude(lease_lapsed())
     later = answers().filter(thread=OuterRef("thread"), pk__gt=OuterRef("pk"))
-    failed = Run.objects.filter(status__in=[Run.Status.FAILED, Run.Status.INTERRUPTED])
+    failed = Run.objects.filter(status__in=FAILURES)
     return failed.filter(~Exists(later)) | live.filter(lease_lapsed())
 
 

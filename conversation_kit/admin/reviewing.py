@@ -1,7 +1,5 @@
 """Every failed run and every rating, each with a link to its place in the thread."""
 
-from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 from django.contrib import admin
@@ -12,16 +10,15 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.access import policy
-from conversation_kit.history import ParsedHistory, transcript
-from conversation_kit.history.transcript import Entry
-from conversation_kit.models import ArchivedTurn, FailedRun, RatedAnswer, Run, lease_lapsed
+from conversation_kit.models import FailedRun, RatedAnswer, Run, lease_lapsed
+from conversation_kit.models.runs import FAILURES
 from conversation_kit.search.words import words_of
-from conversation_kit.storage.backends import StoreFailed, get_backend
+from conversation_kit.storage import archive
+from conversation_kit.storage.backends import StoreFailed
 from conversation_kit.text.cleaning import as_title
 
 from . import listing
 from .base import ListOnlyAdmin
-from .landing import archived_entries
 
 EXCERPT_CHARS = 200
 
@@ -63,7 +60,7 @@ class FailedRunAdmin(ReviewAdmin):
     ordering = ["-started_at", "-id"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        ended = Q(status__in=[Run.Status.FAILED, Run.Status.INTERRUPTED])
+        ended = Q(status__in=FAILURES)
         runs = super().get_queryset(request).defer("input", "prompt", "checkpoint")
         return runs.filter(ended | (Q(live=True) & lease_lapsed()))
 
@@ -111,16 +108,10 @@ class RatedAnswerAdmin(ReviewAdmin):
     @admin.display(description=_("answer"))
     def answer(self, rating: RatedAnswer) -> str | None:
         try:
-            messages = ParsedHistory.parse(get_backend().read_text(rating.thread_id)).messages
+            found = archive.find(rating.thread_id, rating.message_id)
         except StoreFailed as error:
             return str(error)
-        entries = chain(transcript.newest_first(messages, staff=True), _archived(rating.thread_id))
-        return next((_excerpt(words_of(e)) for e in entries if e.id == rating.message_id), None)
-
-
-def _archived(thread_id: str) -> Iterator[Entry]:
-    for turn in ArchivedTurn.objects.filter(thread=thread_id).order_by("-pk"):
-        yield from archived_entries(turn)
+        return _excerpt(words_of(found[0])) if found else None
 
 
 def _excerpt(text: str) -> str | None:

@@ -123,7 +123,8 @@ def answers() -> models.QuerySet[Run]:
     return Run.objects.filter(kind=Run.Kind.ANSWER)
 
 
-CUT_SHORT = frozenset({Run.Status.STOPPED, Run.Status.FAILED, Run.Status.INTERRUPTED})
+FAILURES = (Run.Status.FAILED, Run.Status.INTERRUPTED)
+CUT_SHORT = frozenset({Run.Status.STOPPED, *FAILURES})
 
 
 class Usage(Run):
@@ -183,6 +184,16 @@ class Approval(KitModel):
 
     def __str__(self) -> str:
         return str(self.key)
+
+
+def open_approvals() -> models.QuerySet[Approval]:
+    return Approval.objects.filter(
+        pending=True, kind=Approval.Kind.APPROVAL, decision=Approval.Decision.OPEN
+    )
+
+
+def staff_approvals() -> models.QuerySet[Approval]:
+    return open_approvals().filter(owner_may_approve=False)
 
 
 class WaitingPrompt(KitModel):

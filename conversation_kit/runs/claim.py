@@ -150,7 +150,7 @@ def _new_turn(request: RunRequest, run: Run, resent: int | None) -> Claim:
     opening: list[ModelMessage] = [] if request.stored.messages else [*request.history]
     if calls := history.unanswered_calls(past):
         opening.append(replace(history.closing_results(calls, known), run_id=key))
-    opening += [_question(text, files, key, message_id), *kept]
+    opening += [question(text, files, key, message_id), *kept]
     return Claim(run=run, request=request, past=past, opening=opening)
 
 
@@ -160,8 +160,8 @@ def _to_a_person(request: RunRequest, run: Run, resent: int | None) -> Claim:
         raise handed_over()
     run.kind, run.input = Run.Kind.MESSAGE, ""
     message_id = request.message_id if resent is None else ""
-    question = _question(*_words_and_files(request), str(run.key), message_id)
-    opening = [history.marked(question, aside=True)]
+    said = question(*_words_and_files(request), str(run.key), message_id)
+    opening = [history.marked(said, aside=True)]
     return Claim(run=run, request=request, past=(), opening=opening, calls=request.stored.pending)
 
 
@@ -170,7 +170,7 @@ def _words_and_files(request: RunRequest) -> tuple[list[str], list[UserContent]]
     return [request.prompt] if request.prompt.strip() else [], [*request.files, *uploads]
 
 
-def _question(text: list[str], files: list[UserContent], key: str, message_id: str) -> ModelRequest:
+def question(text: list[str], files: list[UserContent], key: str, message_id: str) -> ModelRequest:
     content = text[0] if len(text) == 1 and not files else [*text, *files]
     prompt = ModelRequest([UserPromptPart(content)], run_id=key, timestamp=datetime.now(UTC))
     return history.marked(prompt, id=message_id or f"{key}-user")

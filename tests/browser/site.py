@@ -23,6 +23,7 @@ CONTENTS = {
     "given": '{% conversation_chat thread="t" %}',
     "groups": "{% for group in groups %}{% conversation_chat subject=group %}{% endfor %}",
     "plain": "",
+    "react": '<div id="chat"></div><script type="module" src="/assets/app.js"></script>',
 }
 
 POLICY = "default-src 'self'; base-uri 'none'; require-trusted-types-for 'script'"

@@ -8,7 +8,15 @@ from .servers import wait_for_port
 
 
 def clean_environment(**variables):
-    ours = ("DJANGO_", "TEST_", "DATABASE_URL", "REDIS_URL", "CHAT_MODEL", "VIRTUAL_ENV")
+    ours = (
+        "DJANGO_",
+        "TEST_",
+        "DATABASE_URL",
+        "REDIS_URL",
+        "CHAT_MODEL",
+        "VIRTUAL_ENV",
+        "PYTHONPATH",
+    )
     return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | variables
 
 

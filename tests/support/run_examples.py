@@ -4,15 +4,20 @@ import re
 import sys
 import types
 from importlib import import_module
+from inspect import iscoroutinefunction
 from pathlib import Path
 
 import django
+from asgiref.sync import async_to_sync
 from django.core.management import call_command
+
+#: A block that begins with a file's name is part of a site, which a test of its own builds.
+SELF_CONTAINED = r"^```python\n(?!# \S+\.py\n)(.*?)^```"
 
 
 def examples(page):
     text = page.read_text(encoding="utf-8")
-    for found in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    for found in re.finditer(SELF_CONTAINED, text, re.DOTALL | re.MULTILINE):
         # Padded, so that a traceback names the page's own line.
         yield "\n" * text.count("\n", 0, found.start(1)) + found[1]
 
@@ -38,7 +43,7 @@ def main(pages):
             exec(compile(source, page, "exec"), vars(module))
             for name, test in vars(module).items():
                 if name.startswith("test_"):
-                    test()
+                    async_to_sync(test)() if iscoroutinefunction(test) else test()
     print(f"Ran {count} examples")
 
 

@@ -25,6 +25,7 @@ from conversation_kit import history
 from conversation_kit.assistants import Assistant, call_hook, get_assistant
 from conversation_kit.concurrency.workers import AgentExecutor
 from conversation_kit.files.sending import SendAttachments
+from conversation_kit.history import transcript
 from conversation_kit.runs import approvals, arguments, failures
 from conversation_kit.runs.checkpoints import Progress
 from conversation_kit.runs.claim import Claim
@@ -102,6 +103,15 @@ class AgentCall:
             if results := self.recorder.results:
                 messages.append(ai.ModelRequest(list(results)))
         return Progress(messages, dict(self.hooks.begun))
+
+    def text(self) -> str:
+        """Return all that the agent has written and not withdrawn."""
+        said = transcript.entries(self.progress().messages)
+        return "\n\n".join(entry.text for entry in said if entry.kind == "assistant" and entry.text)
+
+    @property
+    def truncated(self) -> bool:
+        return self._marks.get("ending") == "truncated"
 
     def measured_usage(self) -> RunUsage:
         return self.hooks.delegation.total(self._usage(), self._new_messages())
@@ -184,8 +194,7 @@ class AgentCall:
     ) -> dict[str, Any]:
         claim, request = self.claim, self.claim.request
         capabilities = [
-            SendAttachments(request.thread_id, assistant, given),
-            ShowWork(request.thread_id, self._take_progress),
+            *self._file_capabilities(assistant, given),
             *shaping,
             self.hooks,
             Pacing(self._take_words),
@@ -216,6 +225,15 @@ class AgentCall:
             "event_stream_handler": self._listen,
             "infer_name": False,
         }
+
+    def _file_capabilities(
+        self, assistant: Assistant, given: list[ai.ModelMessage]
+    ) -> list[AbstractCapability[Any]]:
+        thread_id = self.claim.request.thread_id
+        return [
+            SendAttachments(thread_id, assistant, given),
+            ShowWork(thread_id, self._take_progress),
+        ]
 
     def _given(self, assistant: Assistant) -> tuple[list[ai.ModelMessage], OpenStep | None]:
         """Return the agent's history, and the whole of a step that it has only a part of."""

@@ -76,6 +76,8 @@ async def _asker(request: HttpRequest, thread_id: str) -> RunRequest:
 
 
 urlpatterns = [
+    # The client adds "/<id>/stream" to its address, so people also give that without a slash.
+    path("ai-sdk", ask, name="ai_sdk"),
     path("ai-sdk/", ask, name="ai_sdk"),
     path("ai-sdk/<thread_id>/stream", rejoin, name="ai_sdk_stream"),
     path("ai-sdk/<thread_id>/stop", stop, name="ai_sdk_stop"),

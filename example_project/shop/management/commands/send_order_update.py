@@ -1,3 +1,4 @@
+import uuid
 from argparse import ArgumentParser
 from typing import Any
 
@@ -19,7 +20,7 @@ class Command(BaseCommand):
         if order is None:
             raise CommandError(f"There is no order {number}.")
         threads = order.customer.conversation_threads.order_by("-updated_at")
-        thread_id = threads.values_list("pk", flat=True).first() or f"order-{order}"
+        thread_id = threads.values_list("pk", flat=True).first() or uuid.uuid4()
         try:
             answer = ask(thread_id, f"Is there any news of order {order}?", user=order.customer)
         except ChatError as error:

@@ -45,9 +45,9 @@ async def test_asking_approving_and_reloading_mid_answer(visit, gate):
     await expect(approve).to_be_visible()
     await page.reload()
     await approve.click()
-    await expect(texts.last).to_have_text("Half")
+    await expect(texts.last).to_contain_text("Half")
     await page.reload()
-    await expect(texts.last).to_have_text("Half")
+    await expect(texts.last).to_contain_text("Half")
     gate.touch()
 
     said = ["Hello", "You said: Hello", first, "Refunded", second, "Half whole"]

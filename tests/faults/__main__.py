@@ -47,6 +47,7 @@ def main():
     print(f"{report.tool_runs} tool calls ran, and {report.deleted} threads were deleted")
     print(f"Runs on the other threads: {listed(report.endings)}")
     print(f"{report.queued} prompts were queued, and {report.submitted} submitted")
+    print(f"{report.posts} posts, and {report.takeovers} takeovers")
     for cause, endings in report.cut.items():
         print(f"Runs that asked for retries and that {cause} cut short: {listed(endings)}")
     print(f"{report.faults.total()} faults: {listed(report.faults)}")

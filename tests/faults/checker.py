@@ -39,6 +39,9 @@ class Told:
     hopeless: set = field(default_factory=set)
     #: Lists of run ids, each accepted before the next was sent.
     queues: list = field(default_factory=list)
+    #: The texts that were posted, in order, and the run ids that were sent during a handover.
+    posts: list = field(default_factory=list)
+    to_a_person: set = field(default_factory=set)
     finished: list = field(default_factory=list)
     #: By a tool call's label, the run ids under which it was approved.
     approvals: dict = field(default_factory=dict)
@@ -71,6 +74,7 @@ def check(told, stored):
     yield from _check_prompts(told, stored, lines_of(kept), lines_of(everything))
     yield from _check_order(told, stored, lines_of(current))
     yield from _check_answers(told, stored, current, kept)
+    yield from _check_people(told, lines_of(current), lines_of(everything))
     yield from _check_calls(stored, everything)
     yield from _check_attempts(told, stored, kept)
     for screen in told.screens:
@@ -81,7 +85,7 @@ def check(told, stored):
 def cut_runs(told, stored):
     """Yield what cut each request that asked for retries, and how the request ended."""
     for run_id, attempts in _requests(stored).items():
-        if run_id in told.retried - told.stopped - told.hopeless:
+        if run_id in told.retried - told.stopped - told.hopeless - told.to_a_person:
             for cause in {CUTS.get(run["error_code"]) for run in attempts} - {None}:
                 yield cause, _ending(attempts, _messages(stored))
 
@@ -118,7 +122,7 @@ def _check_attempts(told, stored, kept):
             yield "too many attempts", run_id
         if run_id in told.rolled_back:
             yield "ran though rolled back", run_id
-        is_whole = attempts[-1]["status"] == "finished" and run_id in told.answers
+        is_whole = attempts[-1]["status"] == "finished" and _is_for_the_model(told, run_id)
         if is_whole and ("assistant", told.answers[run_id]) not in lines_of(kept):
             yield "answer lost", run_id
 
@@ -130,6 +134,18 @@ def _check_order(told, stored, lines):
             places = [found.index(item) for item in sent if item in found]
             if places != sorted(places):
                 yield "out of order", ", ".join(queue)
+
+
+def _check_people(told, lines, with_abandoned):
+    if (posts := [text for _, text in lines if text.startswith("Post ")]) != told.posts:
+        yield "posts differ", f"{posts} are stored for {told.posts}"
+    for run_id in told.to_a_person:
+        if any(text.startswith(f"{run_id}:") for _, text in with_abandoned):
+            yield "answered during a handover", run_id
+
+
+def _is_for_the_model(told, run_id):
+    return run_id in told.answers and run_id not in told.to_a_person
 
 
 def _check_once(told, stored):
@@ -163,7 +179,7 @@ def _check_answers(told, stored, current, kept):
         # A stop that another process had to settle keeps the last checkpoint, and tabs redraw.
         if outcome == "cancelled":
             continue
-        if run_id in told.answers and ("assistant", told.answers[run_id]) not in lines:
+        if _is_for_the_model(told, run_id) and ("assistant", told.answers[run_id]) not in lines:
             yield "answer lost", run_id
         elif shown != lines and not (replaced and _is_start_of(shown, lines)):
             yield "stream differs", f"{shown} was streamed for {lines}"

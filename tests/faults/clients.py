@@ -18,7 +18,7 @@ RESEND_SECONDS = 2
 TURNS = """
     ask reload stop send_twice send_two edit resend_old use_tool use_slow_tool use_tools
     approve_twice approve_twice queue_up submit withdraw walk_away
-    meet_a_hiccup meet_an_outage
+    meet_a_hiccup meet_an_outage post take_over
 """.split()  # noqa: SIM905
 
 
@@ -92,6 +92,25 @@ class Visit:
         self.told.accepted.add(frame["runId"])
         self.told.queues.append([first, frame["runId"]])
         await self._until_all_is_answered()
+
+    async def post(self):
+        """The site posts twice during an answer, and repeats itself as a retried task would."""
+        await self._submit(self._prompt())
+        first = await self._post()
+        await self._post()
+        await self._until_all_is_answered()
+        await self._call("post", text=first)
+        await self._until_all_is_answered()
+
+    async def take_over(self):
+        self.told.stopped.add(await self._submit(self._prompt()))
+        await asyncio.sleep(self.chance.random())
+        await self._call("take-over")
+        self.told.to_a_person.add((frame := self._prompt(ifBusy="queue"))["runId"])
+        await self._submit(frame)
+        await self._post(by_staff=1)
+        await self._until_all_is_answered()
+        await self._call("hand-back")
 
     async def walk_away(self):
         await self._submit(self._prompt())
@@ -188,6 +207,11 @@ class Visit:
             self.told.retried.add(frame["runId"])
         return frame
 
+    async def _post(self, **query):
+        await self._call("post", text=(text := f"Post {self._label()}"), **query)
+        self.told.posts.append(text)
+        return text
+
     async def _stop(self, run_id):
         self.told.stopped.add(run_id)
         await self.chance.choice(self.tabs).send({"type": "stop", "runId": run_id})
@@ -221,7 +245,7 @@ class Visit:
             await until(answered, RESEND_SECONDS)
             if run_id in self.told.accepted:
                 return run_id
-            if self.refusals.pop(run_id, None) == "invalid":
+            if self.refusals.pop(run_id, None) in {"invalid", "forbidden"}:
                 return None
             tab = None
             await asyncio.sleep(0.2)

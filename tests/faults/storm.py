@@ -33,6 +33,8 @@ class Report:
     #: The prompts that were told to wait, and those that the site submitted.
     queued: int = 0
     submitted: int = 0
+    posts: int = 0
+    takeovers: int = 0
     faults: Counter = field(default_factory=Counter)
     #: A thread id, a kind and a detail each.
     problems: list = field(default_factory=list)
@@ -156,6 +158,8 @@ class Storm:
             {frame["runId"] for _, frame in told.frames if frame["type"] == "queued"}
         )
         report.submitted += len(told.rolled_back)  # Each goes with one that is committed.
+        report.posts += len(told.posts)
+        report.takeovers += len(told.to_a_person)
         for cause, ending in cut_runs(told, stored):
             report.cut[cause][ending] += 1
         if problems := list(check(told, stored)):

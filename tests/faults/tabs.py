@@ -67,7 +67,7 @@ class Tab:
         told.frames.append((self.visit.tabs.index(self), frame))
         screen.show(frame)
         match frame:
-            case {"type": "RUN_STARTED"}:
+            case {"type": "RUN_STARTED"} if not screen.request_id.startswith("post "):
                 told.accepted.add(screen.request_id)
             case {"type": "queued"} | {"type": "refused", "code": "duplicate"}:
                 told.accepted.add(frame["runId"])

@@ -20,6 +20,8 @@ NOTICED = {
     "waiting": ("prompt lost", "queue_up", None),
     "order": ("out of order", "queue_up", None),
     "transactions": ("ran though rolled back", "submit", None),
+    "post_ids": ("posts differ", "post", None),
+    "handovers": ("answered during a handover", "take_over", None),
 }
 
 

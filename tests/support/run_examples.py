@@ -11,8 +11,8 @@ import django
 from asgiref.sync import async_to_sync
 from django.core.management import call_command
 
-#: A block that begins with a file's name is part of a site, which a test of its own builds.
-SELF_CONTAINED = r"^```python\n(?!# \S+\.py\n)(.*?)^```"
+#: A block that begins with a file's path is part of a site, which a test of its own builds.
+SELF_CONTAINED = r"^```python\n(?!# \S+/\S+\.py\n)(.*?)^```"
 
 
 def examples(page):

@@ -37,7 +37,9 @@ async def rejoin(request: RunRequest) -> Batches:
         if not snapshot.live:
             outcome = Outcome(status=Run.Status.FINISHED, open_calls=snapshot.open_calls)
             first, last = encoder.frames([RunStarted(*ids), RunEnded(*ids, outcome)])
-            yield [first, _messages(request, *snapshot.page.entries), last]
+            stored = _messages(request, *snapshot.page.entries)
+            _note_interrupts(stored["messages"], last["outcome"].get("interrupts"))
+            yield [first, stored, last]
             return
         log = watcher.logs[0]
         started = log.since(0)[0]
@@ -61,6 +63,12 @@ async def _follow(log: RunLog, request: RunRequest, position: int = 0) -> Batche
             else:
                 frames.insert(-1, _messages(request, *transcript.page(stored.messages).entries))
         yield frames
+
+
+def _note_interrupts(messages: list[Frame], interrupts: list[Frame] | None) -> None:
+    """assistant-ui finds a loaded thread's open approvals only here, on its last answer."""
+    if interrupts and (answers := [m for m in messages if m["role"] == "assistant"]):
+        answers[-1].setdefault("metadata", {})["custom"] = {"agui": {"interrupts": interrupts}}
 
 
 def _is_echo(frame: Frame, echoes: set[str]) -> bool:

@@ -11,7 +11,7 @@ from conversation_kit import chat
 from conversation_kit.conf import Conf
 from conversation_kit.db.managers import PrimaryQuerySet
 from conversation_kit.models import Run, Tombstone, WaitingPrompt
-from conversation_kit.runs import approvals, dispatch, queue, retries, settle
+from conversation_kit.runs import approvals, claim, dispatch, queue, retries, settle
 from conversation_kit.runs import recovery as recovering
 from conversation_kit.runs.broadcast import broadcaster
 from conversation_kit.runs.log import RunLog
@@ -132,19 +132,22 @@ def transactions():
     patch.object(chat, "submit", elsewhere).start()
 
 
+def post_ids():
+    """A post's id is ignored."""
+    post = chat.post
+    patch.object(chat, "post", lambda *args, post_id, **kwargs: post(*args, **kwargs)).start()
+
+
+def handovers():
+    """A claim does not ask who has the thread."""
+    patch.object(claim, "_to_a_person", claim._new_turn).start()
+
+
 SAFEGUARDS = {
     take_out.__name__: take_out
     for take_out in [
         *[journal, fencing, recovery, run_ids, decisions, tombstones, positions, primary],
-        *[
-            resuming,
-            unknown_outcomes,
-            finished_calls,
-            attempts,
-            sweep,
-            waiting,
-            order,
-            transactions,
-        ],
+        *[resuming, unknown_outcomes, finished_calls, attempts, sweep],
+        *[waiting, order, transactions, post_ids, handovers],
     ]
 }

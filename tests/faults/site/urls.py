@@ -40,7 +40,9 @@ def stored(request, thread_id):
 
 
 def busy(request, thread_id):
-    unanswered = Q(runs__live=True) | Q(waiting_prompts__isnull=False)
+    unanswered = (
+        Q(runs__live=True) | Q(waiting_prompts__isnull=False) | Q(waiting_posts__isnull=False)
+    )
     return JsonResponse(
         {"busy": Thread.objects.using("default").filter(unanswered, pk=thread_id).exists()}
     )
@@ -57,6 +59,26 @@ def submit(request, thread_id):
     return JsonResponse({})
 
 
+def _staff():
+    return Account.objects.db_manager("default").get_or_create(email="staff@example.com")[0]
+
+
+def post(request, thread_id):
+    text, by = request.GET["text"], _staff() if "by_staff" in request.GET else None
+    chat.post(thread_id, text, by=by, post_id=text.removeprefix("Post "))
+    return JsonResponse({})
+
+
+def take_over(request, thread_id):
+    chat.take_over(thread_id, by=_staff())
+    return JsonResponse({})
+
+
+def hand_back(request, thread_id):
+    chat.hand_back(thread_id)
+    return JsonResponse({})
+
+
 def delete_thread(request, thread_id):
     return JsonResponse({"rows": Thread.objects.filter(pk=thread_id).delete()[0]})
 
@@ -70,6 +92,9 @@ urlpatterns = [
     path("stored/<thread_id>", stored),
     path("busy/<thread_id>", busy),
     path("submit/<thread_id>", submit),
+    path("post/<thread_id>", post),
+    path("take-over/<thread_id>", take_over),
+    path("hand-back/<thread_id>", hand_back),
     path("delete-thread/<thread_id>", delete_thread),
     path("delete-owner/<thread_id>", delete_owner),
     *usual_patterns,

@@ -71,11 +71,11 @@ def check(told, stored):
     except ValidationError as error:
         yield "unreadable", str(error)
         return
-    yield from _check_prompts(told, stored, lines_of(kept), lines_of(everything))
+    yield from _check_prompts(told, stored, lines_of(_once(kept)), lines_of(everything))
     yield from _check_order(told, stored, lines_of(current))
     yield from _check_answers(told, stored, current, kept)
     yield from _check_people(told, lines_of(current), lines_of(everything))
-    yield from _check_calls(stored, everything)
+    yield from _check_calls(stored, _once(everything))
     yield from _check_attempts(told, stored, kept)
     for screen in told.screens:
         if screen != lines_of(current):
@@ -101,6 +101,16 @@ def _requests(stored):
 def _messages(stored, left_out=""):
     texts = [stored["conversation"], *(text for why, text in stored["archived"] if why != left_out)]
     return [message for text in texts for message in messages_in(text)]
+
+
+def _once(messages):
+    """An edit carries an approved call into its new turn, and the archive has the old turn whole."""
+    found = []
+    for message in reversed(messages):
+        is_carried = (message.metadata or {}).get("conversation_kit", {}).get("carried")
+        if not (is_carried and any(message.parts == other.parts for other in found)):
+            found.append(message)
+    return found[::-1]
 
 
 def _ending(attempts, messages):

@@ -5,7 +5,7 @@ import itertools
 from contextlib import suppress
 from urllib.parse import urlencode
 
-from tests.support.agents import call, hiccup, say, script
+from tests.support.agents import anew, call, hiccup, say, script
 
 from .checker import MAX_ATTEMPTS, Told
 from .cluster import Unreachable
@@ -197,7 +197,7 @@ class Visit:
         frame = self._request(**fields)
         run_id, words = frame["runId"], self.chance.randrange(1, 30)
         speech = say(run_id + ":{n} ", words, 0.04)
-        self.told.prompts[run_id] = script(speech, *steps)
+        self.told.prompts[run_id] = script(*[anew()] * ("replace" in fields), speech, *steps)
         self.told.answers[run_id] = "".join(f"{run_id}:{n} " for n in range(words))
         return frame | {"prompt": self.told.prompts[run_id]}
 

@@ -61,6 +61,11 @@ def fail(message="secret detail"):
     return ["fail", message]
 
 
+def anew():
+    """As the first step: begin at the start, whatever steps an edit has carried over."""
+    return ["anew"]
+
+
 def hiccup(tally, times=1):
     """Answer 503 the first few times. A file counts them, which works across processes."""
     return ["hiccup", str(tally), times]
@@ -94,6 +99,7 @@ async def follow_script(messages, info):
         yield f"You said: {prompt}"
         return
     responses = _responses(json.loads(prompt.removeprefix("script:")))
+    answered = 0 if responses[0][:1] == [anew()] else answered
     steps = responses[answered] if answered < len(responses) else [say("Done.")]
     for index, step in enumerate(steps):
         match step:

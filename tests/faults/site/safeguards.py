@@ -11,7 +11,7 @@ from conversation_kit import chat
 from conversation_kit.conf import Conf
 from conversation_kit.db.managers import PrimaryQuerySet
 from conversation_kit.models import Run, Tombstone, WaitingPrompt
-from conversation_kit.runs import approvals, claim, dispatch, queue, retries, settle
+from conversation_kit.runs import approvals, dispatch, handover, queue, retries, settle
 from conversation_kit.runs import recovery as recovering
 from conversation_kit.runs.broadcast import broadcaster
 from conversation_kit.runs.log import RunLog
@@ -139,8 +139,8 @@ def post_ids():
 
 
 def handovers():
-    """A claim does not ask who has the thread."""
-    patch.object(claim, "_to_a_person", claim._new_turn).start()
+    """A takeover stops the live run, and is not written down."""
+    patch.object(handover, "_change", lambda *args, **kwargs: True).start()
 
 
 SAFEGUARDS = {

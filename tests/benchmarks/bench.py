@@ -104,12 +104,9 @@ class Bench:
 class Contender:
     def __init__(self, bench, name, overrides):
         self.bench, self.name = bench, name
-        overrides = SERVER_SETTINGS | overrides
+        overrides = SERVER_SETTINGS | {"INSTALLED_APPS": settings.INSTALLED_APPS} | overrides
         if name == PEER:
-            overrides = overrides | {
-                "INSTALLED_APPS": settings.INSTALLED_APPS,
-                "ROOT_URLCONF": "tests.benchmarks.peer_urls",
-            }
+            overrides["ROOT_URLCONF"] = "tests.benchmarks.peer_urls"
         log = bench.folder / f"{name}.log"
         log.write_text("")
         is_cold = name == OTHER or not bench.quick

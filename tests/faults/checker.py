@@ -104,7 +104,7 @@ def _messages(stored, left_out=""):
 
 
 def _once(messages):
-    """An edit carries an approved call into its new turn, and the archive has the old turn whole."""
+    """An edit carries an approved call into its new turn, and the archived turn has it too."""
     found = []
     for message in reversed(messages):
         is_carried = (message.metadata or {}).get("conversation_kit", {}).get("carried")

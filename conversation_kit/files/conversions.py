@@ -39,7 +39,7 @@ def ensure_converted(attachment: Attachment) -> None:
 
 def read(file: FieldFile, limit: int | None = None) -> bytes:
     with file.storage.open(file.name or "", "rb") as opened:
-        data: bytes = opened.read(limit)
+        data: bytes = opened.read() if limit is None else opened.read(limit)
         return data
 
 

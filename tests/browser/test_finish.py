@@ -6,7 +6,7 @@ from playwright.async_api import expect
 
 from tests.browser.test_answers import DOCUMENT
 from tests.settings import MIDDLEWARE, TEMPLATES
-from tests.support.agents import call, say, script, think
+from tests.support.agents import call, fail, say, script, think
 from tests.support.browser import IN_SHARED_BROWSER, PHONE, ChatPage
 from tests.support.servers import ROOT
 from tests.support.staffing import PNG
@@ -79,6 +79,20 @@ async def test_right_to_left(chat):
     await expect(chat.answers.locator("p").first).to_have_css("direction", "rtl")
     await expect(chat.answers.locator("p").last).to_have_css("direction", "ltr")
     assert (await chat.page.locator(".sidebar").bounding_box())["x"] > 600
+
+
+@pytest.mark.parametrize(
+    "site_settings", [{"MIDDLEWARE": [*MIDDLEWARE, "django.middleware.locale.LocaleMiddleware"]}]
+)
+async def test_the_page_and_its_socket_speak_the_browsers_language(browser_for, user):
+    page = await (await browser_for(user, locale="ar")).new_page()
+    await page.goto("/chat/")
+    chat = await ChatPage(page).connected()
+
+    await page.get_by_role("textbox", name="الرسالة").fill(script(fail()))
+    await chat.button("إرسال").click()
+
+    await expect(chat.element.get_by_text("حدث خطأ أثناء الإجابة").first).to_be_visible()
 
 
 async def test_css_variables_theme_it(chat):

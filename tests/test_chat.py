@@ -287,11 +287,11 @@ def test_many_threads_share_one_loop_and_keep_their_language(user, use_agent):
     def ask_in(code):
         with translation.override(code):
             chat.ask(code, script(call("language")), user=user)
-        return chat.get_messages(code)[2].parts[0].content
 
     use_agent(agent)
     with ThreadPoolExecutor() as pool:
-        assert list(pool.map(ask_in, ["de", "fr", "ja"])) == ["de", "fr", "ja"]
+        list(pool.map(ask_in, codes := ["de", "fr", "ja"]))
+    assert [chat.get_messages(code)[2].parts[0].content for code in codes] == codes
     assert len(loops) == 1
 
 

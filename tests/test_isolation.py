@@ -117,6 +117,7 @@ async def test_hooks_run_while_every_tool_thread_is_taken(site, stall, connect, 
 
 @with_a_pool
 async def test_tools_leave_a_quarter_of_the_pool(site, stall, connect, gate):
+    connection.close_pool()  # Other tests' threads may have ended with a connection in hand.
     await crowd(connect, 6, call("stall", query=True))
     await eventually(lambda: len(stall.callers) >= 9)
 

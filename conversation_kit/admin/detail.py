@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.contrib.admin.utils import quote, unquote
@@ -183,7 +184,7 @@ class ThreadPages(ReadOnlyAdmin):
             "opts": self.opts,
             "original": thread,
             "change": True,
-            "media": self.media,
+            "media": forms.Media(self.Media),  # Without the scripts that forms need.
             "preserved_filters": self.get_preserved_filters(request),
             "has_view_permission": True,
             "may_read": self.has_read_permission(request),

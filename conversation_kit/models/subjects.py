@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 from django.contrib.contenttypes.fields import GenericRelation
 from django.contrib.contenttypes.models import ContentType
 from django.db import connections, models, router
-from django.db.models import Q, QuerySet, Value
+from django.db.models import Q, QuerySet, Subquery, Value
 from django.db.models.functions import Cast, Concat, Substr
 
 from conversation_kit.db.managers import PrimaryQuerySet
@@ -37,10 +37,10 @@ class ThreadRelation(GenericRelation):
 
 def being_about(subjects: models.Model | QuerySet[Any]) -> Q:
     if isinstance(subjects, QuerySet):
-        return Q(subject_type=type_of(subjects.model), subject_id__in=_keys_of(subjects))
+        return Q(subject_type=_type_query(subjects.model), subject_id__in=_keys_of(subjects))
     if not isinstance(subjects, models.Model):
         raise TypeError(f"A subject is a model instance, not {subjects!r}.")
-    return Q(**columns_for(subjects))
+    return Q(subject_type=_type_query(subjects._meta.model), subject_id=key_of(subjects))
 
 
 def columns_for(subject: models.Model | None) -> dict[str, Any]:
@@ -57,6 +57,13 @@ def key_of(subject: models.Model) -> str:
     if subject.pk is None:
         raise ValueError("A subject has to be saved first.")
     return str(subject._meta.pk.to_python(subject.pk))
+
+
+def _type_query(model: type[models.Model]) -> Subquery:
+    """``type_of`` without a query of its own, which async code could not make."""
+    meta = (model._meta.concrete_model or model)._meta
+    types = ContentType.objects.filter(app_label=meta.app_label, model=meta.model_name)
+    return Subquery(types.values("pk")[:1])
 
 
 def _keys_of(subjects: QuerySet[Any]) -> Any:

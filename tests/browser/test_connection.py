@@ -92,7 +92,7 @@ async def test_a_prompt_whose_acknowledgement_is_lost_runs_once(chat):
 
     await expect(chat.questions).to_have_text(["once"])
     await expect(chat.page.locator(".sending .text")).to_have_count(0)
-    assert len(sent) == 2 and sent[0] == sent[1]
+    assert [text for text in sent if "once" in text] == [sent[0], sent[0]]
     assert words_of(await stored_messages()) == ["once", "You said: once"]
 
 

@@ -58,6 +58,7 @@ async def test_the_corner_widget_by_keyboard_alone(browser_for, user):
     await expect(chat.button("Chat")).to_be_visible()
     assert [url for url in fetched if "/chat/" in url] == []
 
+    await keys.press("Tab")  # The host's link.
     await keys.press("Tab")
     await keys.press("Enter")
     await chat.connected()

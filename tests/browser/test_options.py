@@ -65,6 +65,7 @@ async def test_models_titles_and_rules_go_by_the_threads_assistant(visit):
 
     await chat.threads.last.click()
     await expect(picker).to_be_hidden()
+    await expect(chat.questions).to_have_text(["Under rules"])
     await chat.ask("Again")
     await chat.element.locator(".thread:has([aria-current]) summary").click()
     await expect(chat.button("Rename")).to_be_visible()

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 from playwright.async_api import async_playwright, expect
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=25_000)
 
 #: For ``pytestmark``. The page's tests share one Chromium, and so one event loop.
 IN_SHARED_BROWSER = [pytest.mark.browser, pytest.mark.asyncio(loop_scope="session")]

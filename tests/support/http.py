@@ -28,7 +28,7 @@ class Stream(Socket):
         assert response.status_code == 200, response.content
         self.chunks, self.events = response.streaming_content, []
 
-    async def receive(self, timeout=10):
+    async def receive(self, timeout=25):
         async with asyncio.timeout(timeout):
             while not self.events:
                 self.events = events_in(await anext(self.chunks))

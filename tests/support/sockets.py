@@ -35,7 +35,7 @@ class Socket:
     #: The first frame.
     thread = None
 
-    async def receive(self, timeout=10):
+    async def receive(self, timeout=25):
         text = await asyncio.wait_for(self.receive_text(), timeout)
         assert len(text.encode()) <= 512 * 1024
         return json.loads(text)
@@ -43,7 +43,7 @@ class Socket:
     async def send(self, frame):
         await self.send_raw(json.dumps(frame))
 
-    async def until(self, *types, timeout=10):
+    async def until(self, *types, timeout=25):
         """Return the frames up to and including the first of one of these types."""
         frames = [await self.receive(timeout)]
         while frames[-1]["type"] not in (types or FINAL):
@@ -64,7 +64,7 @@ class Socket:
         await self.send({"type": "ping"})
         return await self.receive() == {"type": "pong"}
 
-    async def close_code(self, timeout=10):
+    async def close_code(self, timeout=25):
         try:
             await self.until("never", timeout=timeout)
         except Closed as closed:

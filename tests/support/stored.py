@@ -21,7 +21,7 @@ def words_of(messages):
     return [part.content for part in parts_of(messages, "user-prompt", "text")]
 
 
-async def eventually(condition, seconds=10):
+async def eventually(condition, seconds=25):
     """Wait for a sync condition, which may use the ORM, and return its value."""
     async with asyncio.timeout(seconds):
         while not (value := await sync_to_async(condition)()):

@@ -48,7 +48,7 @@ def limit_this_process() -> None:
         return
     import resource
 
-    os.nice(10)  # Answers that are being written come first.
+    os.nice(5)  # Answers that are being written come first.
     limits = {
         resource.RLIMIT_DATA: MAX_MEMORY_BYTES,
         resource.RLIMIT_CPU: MAX_CPU_SECONDS,

@@ -46,10 +46,15 @@ class Owned(Protocol):
     def guest(self) -> str: ...
 
 
-def owns(identity: Identity, thread: Owned) -> bool:
+def owner_columns(identity: Identity) -> dict[str, Any]:
+    """Return what a thread or an upload holds if it is theirs."""
     if identity.user.pk is not None:
-        return bool(thread.owner_id == identity.user.pk)
-    return thread.owner_id is None and thread.guest == identity.guest
+        return {"owner_id": identity.user.pk}
+    return {"owner_id": None, "guest": identity.guest}
+
+
+def owns(identity: Identity, thread: Owned) -> bool:
+    return all(getattr(thread, name) == value for name, value in owner_columns(identity).items())
 
 
 def owner_of(thread_id: str) -> Identity | None:
@@ -217,7 +222,4 @@ def _no_access() -> Refused:
 
 
 def _owned_by(identity: Identity) -> Q:
-    """``owns`` as a filter."""
-    if identity.user.pk is not None:
-        return Q(owner=identity.user.pk)
-    return Q(owner=None, guest=identity.guest)
+    return Q(**owner_columns(identity))

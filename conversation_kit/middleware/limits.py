@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Q
 from django.template.defaultfilters import filesizeformat
 from django.utils import formats, timezone
 from django.utils.translation import gettext
@@ -17,12 +16,18 @@ from conversation_kit.assistants import Budget, call_hook, get_assistant
 from conversation_kit.billing.ledger import Ledger
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
+from conversation_kit.db import statements
 from conversation_kit.exceptions import Refused
 from conversation_kit.files import uploads
 from conversation_kit.models import Run, WaitingPrompt, lease_lapsed
 from conversation_kit.requests import RunRequest
 
 from .chain import Handler
+
+_PAYERS_RUNS = f"SELECT COUNT(*) FROM {Run._meta.db_table} WHERE payer = %s"  # noqa: S608
+SENT_AND_LIVE = (
+    f"SELECT ({_PAYERS_RUNS} AND started_at > %s AND attempt = 1), ({_PAYERS_RUNS} AND live = TRUE)"
+)
 
 
 class LimitsMiddleware:
@@ -80,17 +85,15 @@ def _exceeds(record: history.ParsedHistory, limit: int) -> bool:
 
 def _check_rate(request: RunRequest) -> None:
     payer, since = request.identity.payer, timezone.now() - timedelta(minutes=1)
-    runs = Run.objects.filter(payer=payer)
-    recent = runs.filter(Q(started_at__gt=since) | Q(live=True))
-    found = recent.values_list("started_at", "attempt", "live")
-    sent = sum(started > since and attempt == 1 for started, attempt, _ in found)
+    sent, live = statements.first_row(Run, SENT_AND_LIVE, payer, since, payer)
     if request.if_busy == "queue" and (request.stored.live or request.stored.pending):
         sent += WaitingPrompt.objects.filter(payer=payer, created_at__gt=since).count()
     if sent >= (conf.RATE_LIMIT or 0):
         raise Refused("rate_limited", gettext("Too many messages. Wait a minute and try again."))
-    if sum(bool(live) for *_, live in found) < conf.MAX_LIVE_RUNS:
+    if live < conf.MAX_LIVE_RUNS:
         return
-    if runs.filter(live=True).exclude(lease_lapsed()).count() >= conf.MAX_LIVE_RUNS:
+    held = Run.objects.filter(payer=payer, live=True).exclude(lease_lapsed())
+    if held.count() >= conf.MAX_LIVE_RUNS:
         message = gettext("Too many answers are being written. Wait for one to finish.")
         raise Refused("rate_limited", message)
 

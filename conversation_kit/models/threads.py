@@ -14,6 +14,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.conf import conf
+from conversation_kit.db import statements
 
 from .base import ExactCharField, KitModel
 from .subjects import MAX_SUBJECT_KEY_CHARS, ThreadQuerySet
@@ -186,4 +187,5 @@ class Tombstone(KitModel):
     @classmethod
     def covers(cls, thread_id: str) -> bool:
         since = timezone.now() - timedelta(seconds=conf.DELETED_ID_SECONDS)
-        return cls.objects.filter(pk=cls.digest_of(thread_id), deleted_at__gt=since).exists()
+        sql = f"SELECT 1 FROM {cls._meta.db_table} WHERE digest = %s AND deleted_at > %s"  # noqa: S608
+        return statements.first_row(cls, sql, cls.digest_of(thread_id), since) is not None

@@ -12,6 +12,7 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, UserContent, UserPr
 
 from conversation_kit import history
 from conversation_kit.access import policy
+from conversation_kit.db import statements
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import ThreadNotFound, busy, duplicate, handed_over, unreadable
 from conversation_kit.files import attachments
@@ -106,11 +107,13 @@ def _lock_thread(request: RunRequest) -> bool:
     """Make sure that the thread is as it was read, and return whether it has a live run."""
     stored = request.stored
     assert stored.row
-    same = policy.own_threads(request.identity).filter(
-        pk=request.thread_id, created_at=stored.row.created_at
-    )
-    if not same.filter(handover=stored.handover).update(updated_at=timezone.now()):
-        raise Outdated if same.exists() else ThreadNotFound(request.thread_id)
+    same = {"id": request.thread_id, "created_at": stored.row.created_at}
+    same |= policy.owner_columns(request.identity)
+    if not statements.update(
+        Thread, same | {"handover": stored.handover}, updated_at=timezone.now()
+    ):
+        is_there = Thread.objects.filter(**same).exists()
+        raise Outdated if is_there else ThreadNotFound(request.thread_id)
     since = Q(pk__gt=stored.last_run) | Q(live=True) | Q(client_id=request.run_id)
     runs = Run.objects.filter(since, thread=request.thread_id)
     found = dict(runs.values_list("client_id", "live"))

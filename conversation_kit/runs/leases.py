@@ -40,9 +40,13 @@ class Lease:
     lost: bool = False
 
 
-def held_by(holder: uuid.UUID | None) -> QuerySet[Run]:
-    """The runs that a process may still write to. Every write to a live run goes through it."""
-    return Run.objects.filter(live=True, holder=holder)
+def holding(holder: uuid.UUID | None) -> dict[str, Any]:
+    """Match the runs that a process may still write to. Every write to a live run does."""
+    return {"live": True, "holder": holder}
+
+
+def _held_by(holder: uuid.UUID | None) -> QuerySet[Run]:
+    return Run.objects.filter(**holding(holder))
 
 
 class Heartbeat:
@@ -104,7 +108,7 @@ class Heartbeat:
                 lease.saved_revision, lease.rejections = revisions[lease], 0
 
     async def _save_alone(self, lease: Lease, checkpoint: str) -> bool:
-        held = held_by(self.holder).filter(pk=lease.run)
+        held = _held_by(self.holder).filter(pk=lease.run)
         try:
             return bool(await in_heartbeat_thread(held.update, checkpoint=checkpoint))
         except DatabaseError as error:
@@ -130,7 +134,7 @@ def _renew(
     holder: uuid.UUID, runs: Collection[int], checkpoints: Mapping[int, str]
 ) -> tuple[set[int], dict[int, bool]]:
     """Return the runs that were written to, and the stop flag of each that is still held."""
-    held = held_by(holder).filter(pk__in=runs)
+    held = _held_by(holder).filter(pk__in=runs)
     flags = held.values_list("pk", "stop_requested")
     with write_transaction():
         # Skipping locked rows: one slow deletion must not cost every other run its lease.

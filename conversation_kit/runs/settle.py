@@ -11,6 +11,7 @@ from pydantic_ai.messages import ModelMessage
 from conversation_kit import signals
 from conversation_kit.billing import delegation
 from conversation_kit.concurrency.workers import in_database_thread, in_site_thread
+from conversation_kit.db import statements
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.models import Approval, ArchivedTurn, Run, Spend, Thread
@@ -18,7 +19,7 @@ from conversation_kit.storage.backends import get_backend
 
 from .checkpoints import Checkpoint
 from .ending import Change, Ending, change_for, stamped
-from .leases import held_by
+from .leases import holding
 
 
 class Settled(NamedTuple):
@@ -64,7 +65,7 @@ class Settlement:
 
     def prepare(self) -> bool:
         checkpoint = Checkpoint(self.ending.progress).dump()
-        held = held_by(self.run.holder).filter(pk=self.run.pk)
+        held = Run.objects.filter(pk=self.run.pk, **holding(self.run.holder))
         if not held.update(heartbeat_at=Now(), checkpoint=checkpoint):
             return False
         _archive(self.change)
@@ -89,14 +90,14 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
         "prompt": "",
         "checkpoint": ending.last_checkpoint,
     }
-    if not held_by(run.holder).filter(pk=run.pk).update(**fields):
+    if not statements.update(Run, {"id": run.pk, **holding(run.holder)}, **fields):
         return False
     if change.record:
         thread_fields["message_count"] = len(change.record.messages)
         thread_fields["title"] = _title(row, change, change.record.messages)
     if change.added and run.kind != Run.Kind.MESSAGE and ending.status != Run.Status.STOPPED:
         thread_fields["unread"] = True
-    Thread.objects.filter(pk=row.pk).update(updated_at=now, **thread_fields)
+    statements.update(Thread, {"id": row.pk}, updated_at=now, **thread_fields)
     _archive(change)
     if attempt := change.next_attempt:
         stopped = Run.objects.filter(pk=run.pk, stop_requested=True)
@@ -104,8 +105,10 @@ def _close(run: Run, change: Change, row: Thread, **thread_fields: Any) -> bool:
         attempt.save(force_insert=True)
     for approval in ending.asked:
         approval.pk, approval.thread_id, approval.run_id = None, row.pk, run.pk
-    Approval.objects.bulk_create(ending.asked)
-    Spend.objects.bulk_create(delegation.refiled(run, change.spent, ending.delegated))
+    if ending.asked:
+        Approval.objects.bulk_create(ending.asked)
+    if ending.delegated:
+        Spend.objects.bulk_create(delegation.refiled(run, change.spent, ending.delegated))
 
     def show_on_instance() -> None:
         for name, value in fields.items():

@@ -4,15 +4,12 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ClassVar, Protocol, TypeVar
-
-from django.db.models import CharField, QuerySet, Value
-from django.db.models.expressions import RawSQL
+from typing import ClassVar, Protocol
 
 from conversation_kit.concurrency import blocking
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
-from conversation_kit.db.transactions import kit_connection, write_transaction
+from conversation_kit.db.transactions import write_transaction
 from conversation_kit.history import ParsedHistory
 from conversation_kit.models import ArchivedTurn, Run, Thread
 from conversation_kit.search import index
@@ -20,8 +17,8 @@ from conversation_kit.search.words import passages
 from conversation_kit.stores import DjangoConversationStore, get_store
 
 from .cache import WORTH_CACHING, cache
+from .rows import Row, read_row
 
-T = TypeVar("T")
 NewThreads = Sequence[tuple[Thread, str | None]]
 
 
@@ -57,10 +54,8 @@ class Backend(ABC):
         """Return the conversation, which is shared and must not be changed."""
 
     @abstractmethod
-    async def read_after(
-        self, thread_id: str, query: Callable[[], T]
-    ) -> tuple[T, Thread | None, ParsedHistory]:
-        """Run a query, then read the thread's row and conversation, in as few hops as possible."""
+    async def read_with_row(self, thread_id: str) -> tuple[Row, ParsedHistory]:
+        """Return the thread's row, and a conversation that is no older."""
 
     @abstractmethod
     async def update(self, thread_id: str, update: Update) -> bool:
@@ -71,7 +66,7 @@ class Backend(ABC):
         """Insert threads with their texts, and whatever rows the block adds, or else nothing."""
 
     async def aread(self, thread_id: str) -> ParsedHistory:
-        _, _, history = await self.read_after(thread_id, lambda: None)
+        _, history = await self.read_with_row(thread_id)
         return history
 
 
@@ -81,16 +76,14 @@ class ColumnBackend(Backend):
     keeps_text_in_row = True
 
     def read_text(self, thread_id: str) -> str | None:
-        return _row(thread_id).values_list("conversation", flat=True).first()
+        return Thread.objects.filter(pk=thread_id).values_list("conversation", flat=True).first()
 
     def read(self, thread_id: str) -> ParsedHistory:
         _, history = self._read(thread_id)
         return history
 
-    async def read_after(
-        self, thread_id: str, query: Callable[[], T]
-    ) -> tuple[T, Thread | None, ParsedHistory]:
-        return await in_database_thread(lambda: (query(), *self._read(thread_id)))
+    async def read_with_row(self, thread_id: str) -> tuple[Row, ParsedHistory]:
+        return await in_database_thread(self._read, thread_id)
 
     async def update(self, thread_id: str, update: Update) -> bool:
         return await in_database_thread(self._update, thread_id, update)
@@ -105,22 +98,21 @@ class ColumnBackend(Backend):
             index.add(words)
             yield
 
-    def _read(self, thread_id: str, *, lock: bool = False) -> tuple[Thread | None, ParsedHistory]:
-        rows = _versioned_row(thread_id)
-        if lock:
-            rows = rows.select_for_update()
+    def _read(self, thread_id: str, *, lock: bool = False) -> tuple[Row, ParsedHistory]:
+        # Where rows have no version, the text itself is fetched and compared.
         if (cached := cache.get(thread_id)) and cached.version:
-            row = next(iter(rows.defer("conversation")), None)
-            if row and row.version == cached.version:
+            row = read_row(thread_id, text=False, lock=lock)
+            if row.version == cached.version:
                 return row, cached.history
-        if row := next(iter(rows), None):
-            return row, cache.parse(thread_id, row.conversation, row.version)
-        return None, ParsedHistory()
+        row = read_row(thread_id, text=True, lock=lock)
+        if row.thread is None:
+            return row, ParsedHistory()
+        return row, cache.parse(thread_id, row.thread.conversation, row.version)
 
     def _update(self, thread_id: str, update: Update) -> bool:
         with write_transaction():
-            thread, history = self._read(thread_id, lock=True)
-            if thread is None:
+            row, history = self._read(thread_id, lock=True)
+            if (thread := row.thread) is None:
                 return False
             if (changed := update.plan(history)) is None:
                 return update.commit(thread)
@@ -133,8 +125,8 @@ class ColumnBackend(Backend):
             if indexed:
                 index.follow(thread_id, history, changed)
             version = ""
-            if len(changed.text or "") >= WORTH_CACHING:
-                version = _versioned_row(thread_id).values_list("version", flat=True).get()
+            if row.version and len(changed.text or "") >= WORTH_CACHING:
+                version = read_row(thread_id, text=False).version
             cache.put(thread_id, changed, version)  # After a rollback, it fails its check.
         return True
 
@@ -160,12 +152,9 @@ class StoreBackend(Backend):
             return ParsedHistory.parse(text)
         return await asyncio.to_thread(cache.parse, thread_id, text)
 
-    async def read_after(
-        self, thread_id: str, query: Callable[[], T]
-    ) -> tuple[T, Thread | None, ParsedHistory]:
-        rows = _row(thread_id).defer("conversation")
-        found, thread = await in_database_thread(lambda: (query(), rows.first()))
-        return found, thread, await self.aread(thread_id)
+    async def read_with_row(self, thread_id: str) -> tuple[Row, ParsedHistory]:
+        row = await in_database_thread(read_row, thread_id, text=False)
+        return row, await self.aread(thread_id)
 
     async def update(self, thread_id: str, update: Update) -> bool:
         store = get_store()
@@ -210,21 +199,7 @@ def after_turn_archived(instance: ArchivedTurn, created: bool, raw: bool, **kwar
         index.add(passages(instance.thread_id, ParsedHistory(), [instance]))
 
 
-def _row(thread_id: str) -> QuerySet[Thread]:
-    return Thread.objects.filter(pk=thread_id)
-
-
-def _versioned_row(thread_id: str) -> QuerySet[Any]:
-    """Add something that changes with every write to the row, even one in raw SQL.
-
-    Only PostgreSQL has it. Elsewhere the text itself is fetched and compared.
-    """
-    has_versions = kit_connection().vendor == "postgresql"
-    version = RawSQL("xmin::text", (), CharField()) if has_versions else Value("")
-    return _row(thread_id).annotate(version=version)
-
-
 def _while_locked(thread_id: str, write: Callable[[Thread], bool]) -> bool:
     with write_transaction():
-        thread = _row(thread_id).defer("conversation").select_for_update().first()
+        thread = read_row(thread_id, text=False, lock=True).thread
         return thread is not None and write(thread)

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from pydantic_ai.messages import ModelMessage
 
+from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.exceptions import ThreadNotFound
 from conversation_kit.history import ParsedHistory
 from conversation_kit.models import THREAD_ID_PATTERN, Approval, Run, Thread
@@ -40,15 +40,15 @@ async def read_thread(thread_id: str) -> StoredThread:
     """Read a thread, whoever owns it. The text is never older than ``last_run`` says."""
     if not re.fullmatch(THREAD_ID_PATTERN, thread_id):
         raise ThreadNotFound(thread_id)
-    runs, row, history = await get_backend().read_after(thread_id, partial(_read_runs, thread_id))
-    last_run, live, pending = runs
-    return StoredThread(row=row, history=history, last_run=last_run, live=live, pending=pending)
-
-
-def _read_runs(thread_id: str) -> tuple[int, bool, list[Approval]]:
-    runs = Run.objects.filter(thread=thread_id).order_by("-pk")
-    last_run, status = runs.values_list("pk", "status").first() or (0, "")
-    pending = []
-    if status and status != Run.Status.FINISHED:
-        pending = list(Approval.objects.filter(thread=thread_id, pending=True).order_by("pk"))
-    return last_run, status == Run.Status.RUNNING, pending
+    row, history = await get_backend().read_with_row(thread_id)
+    pending: list[Approval] = []
+    if row.last_status not in {"", Run.Status.FINISHED}:
+        calls = Approval.objects.filter(thread=thread_id, pending=True).order_by("pk")
+        pending = await in_database_thread(lambda: list(calls))
+    return StoredThread(
+        row=row.thread,
+        history=history,
+        last_run=row.last_run,
+        live=row.last_status == Run.Status.RUNNING,
+        pending=pending,
+    )

@@ -39,7 +39,6 @@ from .hooks import RunHooks, plain
 from .pacing import Pacing
 from .recorder import Recorder
 from .sendable import OpenStep, Sendable
-from .shortening import Shortening
 
 
 class AgentCall:
@@ -76,15 +75,15 @@ class AgentCall:
         chosen = await call_hook(assistant.get_language_model, self.claim.request)
         self.model = chosen or assistant.agent.model
         agent, (given, step) = assistant.agent, self._given(assistant)
-        shortening = Shortening([*given, *(step.results if step else ())])
-        options = await self._options(assistant, given, Sendable(step), shortening)
+        sendable = Sendable(given, step)
+        options = await self._options(assistant, given, sendable)
         options["model"] = chosen
         with capture_run_conversation() as captured, agent.using_thread_executor(AgentExecutor()):
             self._conversation = lambda: captured.conversation
             try:
                 await self._take(await _run_pausable(agent, options))
             finally:
-                self._marks |= shortening.marks
+                self._marks |= sendable.marks
                 self._ended = True
 
     def progress(self) -> Progress:
@@ -190,12 +189,12 @@ class AgentCall:
         self.revision += 1
 
     async def _options(
-        self, assistant: Assistant, given: list[ai.ModelMessage], *shaping: AbstractCapability[Any]
+        self, assistant: Assistant, given: list[ai.ModelMessage], sendable: Sendable
     ) -> dict[str, Any]:
         claim, request = self.claim, self.claim.request
         capabilities = [
             *self._file_capabilities(assistant, given),
-            *shaping,
+            sendable,
             self.hooks,
             Pacing(self._take_words),
         ]

@@ -9,7 +9,6 @@ from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -21,6 +20,8 @@ from pydantic_ai.messages import (
     ToolCallPart,
 )
 from pydantic_ai.models import ModelRequestContext
+
+from .shortening import Shortening
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +35,14 @@ class OpenStep:
     asides: Sequence[ModelMessage]
 
 
-class Sendable(AbstractCapability[Any]):
-    """Takes out of a request what a cut answer, or another provider's, left in the history."""
+class Sendable(Shortening):
+    """Takes out of a request what a cut answer, or another provider's, left in the history.
 
-    def __init__(self, open_step: OpenStep | None = None) -> None:
+    It shortens too, since each capability costs Pydantic AI half a millisecond a run.
+    """
+
+    def __init__(self, given: Sequence[ModelMessage], open_step: OpenStep | None) -> None:
+        super().__init__([*given, *open_step.results] if open_step else given)
         self.open_step = open_step
 
     async def prepare_model_request(
@@ -51,7 +56,7 @@ class Sendable(AbstractCapability[Any]):
                     continue
             messages.append(message)
         request_context.messages = messages
-        return request_context
+        return await super().prepare_model_request(ctx, request_context)
 
     def _with_whole_step(self, messages: list[ModelMessage]) -> list[ModelMessage]:
         if (step := self.open_step) is None:

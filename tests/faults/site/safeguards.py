@@ -28,7 +28,7 @@ def journal():
 
 def fencing():
     """A process may store a run whose lease it has lost."""
-    patch.object(settle, "held_by", lambda holder: Run.objects.all()).start()
+    patch.object(settle, "holding", lambda holder: {}).start()
 
 
 def recovery():

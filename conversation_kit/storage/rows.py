@@ -1,0 +1,39 @@
+"""A thread's row, with what is always wanted beside it, in one statement that is built once."""
+
+from functools import cache
+from typing import NamedTuple
+
+from conversation_kit.db.transactions import kit_connection
+from conversation_kit.models import Run, Thread
+
+
+class Row(NamedTuple):
+    """A thread and its newest run, as they were at one moment."""
+
+    thread: Thread | None = None
+    #: Changes with every write to the row, even one in raw SQL. Only PostgreSQL has it.
+    version: str = ""
+    last_run: int = 0
+    last_status: str = ""
+
+
+def read_row(thread_id: str, *, text: bool, lock: bool = False) -> Row:
+    """A locked read leaves the runs alone, since MySQL would lock those too."""
+    sql = _select(kit_connection().vendor, text, lock)
+    for thread in Thread.objects.raw(sql, [thread_id]):
+        extra = vars(thread)
+        return Row(thread, **{name: extra.pop(name) for name in Row._fields if name in extra})
+    return Row()
+
+
+@cache
+def _select(vendor: str, text: bool, lock: bool) -> str:
+    columns = [f"t.{f.attname}" for f in Thread._meta.fields if text or f.name != "conversation"]
+    if vendor == "postgresql":
+        columns.append("t.xmin::text AS version")
+    if not lock:
+        newest = f"FROM {Run._meta.db_table} r WHERE r.thread_id = t.id ORDER BY r.id DESC LIMIT 1"
+        columns.append(f"COALESCE((SELECT r.id {newest}), 0) AS last_run")
+        columns.append(f"COALESCE((SELECT r.status {newest}), '') AS last_status")
+    sql = f"SELECT {', '.join(columns)} FROM {Thread._meta.db_table} t WHERE t.id = %s"  # noqa: S608
+    return f"{sql} FOR UPDATE" if lock and vendor != "sqlite" else sql

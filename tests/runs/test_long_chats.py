@@ -4,13 +4,15 @@ import pytest
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability, CompactionResult, ProcessHistory
 from pydantic_ai.exceptions import ModelContextWindowExceededError
-from pydantic_ai.messages import CompactionPart, ModelRequest
+from pydantic_ai.messages import CompactionPart, ModelMessagesTypeAdapter, ModelRequest
 
 from conversation_kit import chat, history
 from conversation_kit.exceptions import RunFailed
+from conversation_kit.models import Thread
+from conversation_kit.storage.cache import cache
 from conversation_kit.testing import Script
 from tests.support import agents
-from tests.support.agents import SYSTEM_PROMPT, call, script
+from tests.support.agents import SYSTEM_PROMPT, call, say, script
 from tests.support.staffing import save_thread, turn
 from tests.support.stored import parts_of, words_of
 
@@ -121,3 +123,20 @@ def test_a_processor_that_edits_in_place_spoils_no_one_elses_copy(user, use_agen
 
     assert sent("user-prompt") == ["[trimmed]", "More"]
     assert words_of(chat.get_messages("t"))[0] == long
+
+
+def test_an_agent_without_hooks_shares_the_cached_messages_and_leaves_them_as_stored(
+    user, use_agent
+):
+    agent, seen = Agent(agents.model), []
+    agent.system_prompt(dynamic=True)(lambda: f"{len(seen)} calls so far")
+    agent.tool(name="look")(lambda ctx: seen.append(ctx.messages[1]))
+    use_agent(agent)
+    chat.ask("t", script(say("word " * 10_000)), user=user)
+
+    for _ in range(2):
+        chat.ask("t", script(call("look")))
+
+    assert seen[0] is seen[1]
+    stored = ModelMessagesTypeAdapter.validate_json(Thread.objects.get().conversation)
+    assert cache.get("t").history.messages == stored

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import is_dataclass, replace
+from functools import cache
 from typing import Any
 
-from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.agent import AbstractAgent, Agent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
     CompactionRecord,
@@ -97,11 +98,20 @@ def resumable(
 
 def copied_for_hooks(messages: Sequence[ModelMessage], agent: AbstractAgent[Any, Any]) -> list[Any]:
     """Copy the messages if the site's code might edit them, since later runs share them."""
-    capabilities: list[AbstractCapability[Any]] = []
-    agent.root_capability.apply(capabilities.append)
-    if all(capability.is_bundled_default() for capability in capabilities):
+    if _kinds_of_capability(agent) <= _kinds_of_a_bare_agent():
         return list(messages)
     return [_copied(message) for message in messages]
+
+
+def _kinds_of_capability(agent: AbstractAgent[Any, Any]) -> set[type]:
+    capabilities: list[AbstractCapability[Any]] = []
+    agent.root_capability.apply(capabilities.append)
+    return set(map(type, capabilities))
+
+
+@cache
+def _kinds_of_a_bare_agent() -> set[type]:
+    return _kinds_of_capability(Agent())
 
 
 def _copied(value: Any) -> Any:

@@ -7,6 +7,8 @@ import asyncio
 import uuid
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
+from typing import Any
 
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
@@ -168,9 +170,15 @@ def _due_attempts() -> QuerySet[Run]:
 
 
 def _due_threads() -> list[str]:
+    return list(_due_query(conf.LEASE_SECONDS).all())
+
+
+@cache
+def _due_query(lease_seconds: float) -> QuerySet[Any, str]:
+    """Built once for a length of lease. Every time in it is the database's."""
     runs = (recovery.dead_runs() | _due_attempts()).values_list("thread", flat=True)
     waiting = [rows.values_list("thread", flat=True) for rows in (queue.ready(), posts.ready())]
-    return list(runs.union(*waiting, all=True)[:THREADS_PER_SWEEP])
+    return runs.union(*waiting, all=True)[:THREADS_PER_SWEEP]
 
 
 def _next_on(thread_id: str) -> Run | WaitingPrompt | None:

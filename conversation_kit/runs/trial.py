@@ -28,10 +28,10 @@ class Trial(AgentCall):
         super().__init__(claim, RunLog(claim.run, claim.request.thread_id, ()), _write_nothing)
         self.files_of = files_of
 
-    def _file_capabilities(
+    def _around_the_site(
         self, assistant: Assistant, given: list[ModelMessage]
-    ) -> list[AbstractCapability[Any]]:
-        return [SendAttachments(self.files_of, assistant, given)]
+    ) -> AbstractCapability[Any]:
+        return SendAttachments(self.files_of, assistant, given)
 
 
 async def prepare(

@@ -24,7 +24,6 @@ from pydantic_core import to_json, to_jsonable_python
 from conversation_kit import history
 from conversation_kit.assistants import Assistant, call_hook, get_assistant
 from conversation_kit.concurrency.workers import AgentExecutor
-from conversation_kit.files.sending import SendAttachments
 from conversation_kit.history import transcript
 from conversation_kit.runs import approvals, arguments, failures
 from conversation_kit.runs.checkpoints import Progress
@@ -32,13 +31,12 @@ from conversation_kit.runs.claim import Claim
 from conversation_kit.runs.events import MAX_EVENT_SIZE
 from conversation_kit.runs.log import RunLog
 from conversation_kit.text import json_values
-from conversation_kit.ui.capability import ShowWork
 
 from . import final_messages, model_history
+from .capabilities import AroundTheModel, AroundTheSite
 from .hooks import RunHooks, plain
-from .pacing import Pacing
 from .recorder import Recorder
-from .sendable import OpenStep, Sendable
+from .sendable import OpenStep
 
 
 class AgentCall:
@@ -75,15 +73,15 @@ class AgentCall:
         chosen = await call_hook(assistant.get_language_model, self.claim.request)
         self.model = chosen or assistant.agent.model
         agent, (given, step) = assistant.agent, self._given(assistant)
-        sendable = Sendable(given, step)
-        options = await self._options(assistant, given, sendable)
+        around_model = AroundTheModel(given, step, self._take_words)
+        options = await self._options(assistant, given, around_model)
         options["model"] = chosen
         with capture_run_conversation() as captured, agent.using_thread_executor(AgentExecutor()):
             self._conversation = lambda: captured.conversation
             try:
                 await self._take(await _run_pausable(agent, options))
             finally:
-                self._marks |= sendable.marks
+                self._marks |= around_model.marks
                 self._ended = True
 
     def progress(self) -> Progress:
@@ -189,15 +187,10 @@ class AgentCall:
         self.revision += 1
 
     async def _options(
-        self, assistant: Assistant, given: list[ai.ModelMessage], sendable: Sendable
+        self, assistant: Assistant, given: list[ai.ModelMessage], around_model: AroundTheModel
     ) -> dict[str, Any]:
         claim, request = self.claim, self.claim.request
-        capabilities = [
-            *self._file_capabilities(assistant, given),
-            sendable,
-            self.hooks,
-            Pacing(self._take_words),
-        ]
+        capabilities = [self._around_the_site(assistant, given), around_model, self.hooks]
         if given and not history.system_prompt(given):
             # An agent adds its system prompt only to an empty history.
             capabilities.append(ReinjectSystemPrompt())
@@ -225,14 +218,10 @@ class AgentCall:
             "infer_name": False,
         }
 
-    def _file_capabilities(
+    def _around_the_site(
         self, assistant: Assistant, given: list[ai.ModelMessage]
-    ) -> list[AbstractCapability[Any]]:
-        thread_id = self.claim.request.thread_id
-        return [
-            SendAttachments(thread_id, assistant, given),
-            ShowWork(thread_id, self._take_progress),
-        ]
+    ) -> AbstractCapability[Any]:
+        return AroundTheSite(self.claim.request.thread_id, assistant, given, self._take_progress)
 
     def _given(self, assistant: Assistant) -> tuple[list[ai.ModelMessage], OpenStep | None]:
         """Return the agent's history, and the whole of a step that it has only a part of."""

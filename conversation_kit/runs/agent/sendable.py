@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import RunContext
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -20,8 +21,6 @@ from pydantic_ai.messages import (
     ToolCallPart,
 )
 from pydantic_ai.models import ModelRequestContext
-
-from .shortening import Shortening
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +34,10 @@ class OpenStep:
     asides: Sequence[ModelMessage]
 
 
-class Sendable(Shortening):
-    """Takes out of a request what a cut answer, or another provider's, left in the history.
+class Sendable(AbstractCapability[Any]):
+    """Takes out of a request what a cut answer, or another provider's, left in the history."""
 
-    It shortens too, since each capability costs Pydantic AI half a millisecond a run.
-    """
-
-    def __init__(self, given: Sequence[ModelMessage], open_step: OpenStep | None) -> None:
-        super().__init__([*given, *open_step.results] if open_step else given)
+    def __init__(self, open_step: OpenStep | None = None) -> None:
         self.open_step = open_step
 
     async def prepare_model_request(

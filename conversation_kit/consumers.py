@@ -228,8 +228,9 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 await self._check_sign_in()
             case runs.QueueChanged(waiting=[*_, newest]) if newest.run_id != self._own_run:
                 await self._check_sign_in()
-            case list() if is_due:
-                await self._check_in_passing()
+            case list():
+                if is_due:
+                    await self._check_in_passing()
             case _ if is_due or (self._recheck and not self._recheck.done()):
                 await self._check_sign_in()
 

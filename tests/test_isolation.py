@@ -160,6 +160,7 @@ async def test_a_slow_sign_in_check_holds_up_no_words_and_no_stop_but_still_coun
     await eventually(lambda: stall.callers)
     gate.touch()
 
+    monkeypatch.setattr(consumers, "RECHECK_SECONDS", 60)  # One check is under way, and no more.
     for listener in [socket, stream]:
         assert text_of(await listener.until("TEXT_MESSAGE_CONTENT")) == "b"
     await socket.send({"type": "stop"})

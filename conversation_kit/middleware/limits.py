@@ -19,10 +19,14 @@ from conversation_kit.conf import conf
 from conversation_kit.db import statements
 from conversation_kit.exceptions import Refused
 from conversation_kit.files import uploads
+from conversation_kit.history.seeds import SentHistory
 from conversation_kit.models import Run, WaitingPrompt, lease_lapsed
 from conversation_kit.requests import RunRequest
 
 from .chain import Handler
+
+#: A seed's time goes by its messages, however short, so their number is limited too.
+BYTES_PER_SEED_MESSAGE = 256
 
 _PAYERS_RUNS = f"SELECT COUNT(*) FROM {Run._meta.db_table} WHERE payer = %s"  # noqa: S608
 SENT_AND_LIVE = (
@@ -69,12 +73,21 @@ def check_sizes(request: RunRequest) -> None:
         message = gettext("The message is longer than %(limit)s characters.")
         raise Refused("too_large", message % {"limit": f"{conf.MAX_PROMPT_CHARS:,}"})
     uploads.check_count(len(request.attachments) + len(request.files))
-    if request.history and _exceeds(history.serialize(request.history), conf.MAX_HISTORY_BYTES):
-        message = gettext("The history sent with the message is larger than %(limit)s.")
-        raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_HISTORY_BYTES)})
     if _exceeds(request.stored.history, conf.MAX_THREAD_BYTES):
         message = gettext("This chat has reached its limit of %(limit)s. Start a new one.")
         raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_THREAD_BYTES)})
+
+
+def check_seed(seed: object) -> None:
+    """Refuse a client's history by its size as sent, before any time goes into reading it."""
+    if not isinstance(seed, SentHistory):  # The site's own middleware has put it there.
+        return
+    if seed.size > conf.MAX_HISTORY_BYTES:
+        message = gettext("The history sent with the message is larger than %(limit)s.")
+        raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_HISTORY_BYTES)})
+    if len(seed.sent) > (most := conf.MAX_HISTORY_BYTES // BYTES_PER_SEED_MESSAGE):
+        message = gettext("The history sent with the message has more than %(limit)s messages.")
+        raise Refused("too_large", message % {"limit": f"{most:,}"})
 
 
 def _exceeds(record: history.ParsedHistory, limit: int) -> bool:

@@ -26,9 +26,11 @@ from conversation_kit.concurrency.workers import in_site_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.files import inline
+from conversation_kit.history.seeds import SentHistory
 from conversation_kit.requests import RunRequest
 
 from .chain import Handler
+from .limits import check_seed
 
 logger = logging.getLogger("conversation_kit.sanitize")
 
@@ -39,12 +41,12 @@ class SanitizeHistoryMiddleware:
 
     async def __call__(self, request: RunRequest) -> Any:
         sent = request.untrusted
-        if sent.history and conf.CLIENT_HISTORY == "seed" and not request.stored.messages:
-            request = replace(request, history=_logged(request, "history", sent.history))
-            for file in inline.files_in(request.history):
-                inline.check_allowed(file)
-        elif sent.history:
-            logger.debug("Ignored %d client messages on %s", len(sent.history), request.thread_id)
+        if conf.CLIENT_HISTORY == "seed" and not request.stored.messages:
+            check_seed(sent.history)
+            request = _seeded(request) if sent.history else request
+        elif isinstance(sent.history, SentHistory):
+            count = len(sent.history.sent)
+            logger.debug("Ignored %d client messages on %s", count, request.thread_id)
         if sent.files:
             turn = _logged(request, "turn", [ModelRequest([UserPromptPart(sent.files)])])
             prompt = history.prompt_of(turn[0]) if turn else None
@@ -62,6 +64,13 @@ def sanitize(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
     # few allowed fields also keeps out whatever fields later releases add.
     rebuilt = (_rebuilt(message) for message in messages)
     return [history.marked(message, client_supplied=True) for message in rebuilt if message.parts]
+
+
+def _seeded(request: RunRequest) -> RunRequest:
+    seed = _logged(request, "history", [*request.untrusted.history])
+    for file in inline.files_in(seed):
+        inline.check_allowed(file)
+    return replace(request, history=seed)
 
 
 def _logged(request: RunRequest, what: str, sent: Sequence[ModelMessage]) -> list[ModelMessage]:

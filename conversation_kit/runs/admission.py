@@ -12,6 +12,7 @@ from conversation_kit.concurrency.workers import in_database_thread, in_site_thr
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.history import transcript
+from conversation_kit.middleware.limits import check_seed
 from conversation_kit.models import Run
 from conversation_kit.requests import RunRequest
 from conversation_kit.storage.threads import StoredThread
@@ -78,7 +79,8 @@ async def _completed(request: RunRequest, subject: Any, choices: Any) -> RunRequ
 
 
 def _has_files(request: RunRequest) -> bool:
-    seed = () if request.stored.messages else request.untrusted.history
+    may_seed = conf.CLIENT_HISTORY == "seed" and not request.stored.messages
+    check_seed(seed := request.untrusted.history if may_seed else ())
     questions = (message for message in seed if history.prompt_of(message))
     seeded = any(transcript.words_and_files(question)[1] for question in questions)
     return bool(request.attachments or request.untrusted.files or seeded)

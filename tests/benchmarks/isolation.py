@@ -194,7 +194,7 @@ NEIGHBOURS = {
     "a 32 MB thread with a window": partial(long_thread, 32, "windowed"),
     "50 tabs on a 10 MB thread with a window": partial(long_thread, 10, "windowed", tabs=50),
     "6 tabs on 30,000 lines of code": code,
-    "a seed of 1,000 messages": partial(seed, 1000),
+    "a seed of 2,000 messages": partial(seed, 2000),
     "a seed of 8,000 messages": partial(seed, 8000),
     "a seed of 1 MB": partial(seed, 15_500),
     "a 24 MB upload": upload,

@@ -2,10 +2,12 @@ import asyncio
 from datetime import timedelta
 
 from django.utils import timezone
+from pydantic_ai.ui.ag_ui import AGUIAdapter
 
 from conversation_kit.models import Run, Thread
 from tests.support.agents import script, wait
 from tests.support.sockets import text_of
+from tests.support.stored import stored_messages
 
 
 async def code_of(socket, prompt="hi", **fields):
@@ -29,6 +31,32 @@ async def test_the_history_limit_applies_to_history_that_is_used(connect, settin
     assert await code_of(socket, history=history) == "too_large"
     assert await code_of(socket) is None
     assert await code_of(socket, history=history) is None
+
+
+def full_form(count, words):
+    roles = ["user", "assistant"]
+    messages = [{"id": str(n), "role": roles[n % 2], "content": words} for n in range(count + 1)]
+    return {"threadId": "t", "runId": str(count), "messages": messages}
+
+
+async def test_a_seed_is_measured_as_sent_and_read_only_if_it_is_used(connect, monkeypatch):
+    socket, loaded = await connect(), []
+    load = AGUIAdapter.load_messages
+    monkeypatch.setattr(AGUIAdapter, "load_messages", lambda m: loaded.append(m) or load(m))
+
+    for form, cause in [(full_form(900, "x" * 1000), "512.0"), (full_form(2050, "x"), "2,048")]:
+        await socket.send(form)
+        assert cause in (await socket.receive())["message"]
+    assert len(loaded) == 4  # Each time, the new question and the one before it.
+
+    await socket.send(full_form(1000, "x" * 70))
+    assert (await socket.until())[-1]["type"] == "RUN_FINISHED"
+    assert len(await stored_messages()) == 1002
+
+    loaded.clear()
+    await socket.send(full_form(3000, "Again"))
+    assert (await socket.until())[-1]["type"] == "RUN_FINISHED"
+    assert len(loaded) == 2
 
 
 async def test_a_full_thread_still_opens(connect, settings):

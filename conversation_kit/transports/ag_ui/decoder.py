@@ -4,8 +4,11 @@ import json
 import re
 import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
 from ag_ui import core
@@ -18,7 +21,7 @@ from pydantic_ai.ui.ag_ui import AGUIAdapter
 from conversation_kit import history
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
-from conversation_kit.history import transcript
+from conversation_kit.history import seeds, transcript
 from conversation_kit.requests import Decision, RunRequest, Untrusted
 from conversation_kit.text.cleaning import fix_surrogates
 
@@ -109,17 +112,23 @@ def decode(data: dict[str, Any], blank: RunRequest) -> RunRequest | Stop | Ping 
 
 def decode_run(data: dict[str, Any], blank: RunRequest) -> RunRequest:
     request = replace(blank, run_id=run_id_of(data) or blank.run_id)
-    try:
+    with _refusing_bad_messages():
         if "messages" in data:
             form = core.RunAgentInput.model_validate(data)
-            return _full_form(form, _with_options(request, form.forwarded_props))
+            return _full_form(form, data["messages"], _with_options(request, form.forwarded_props))
         if data.keys() & {"prompt", "replace", "attachments", "resume"}:
             return _short_form(ShortForm.model_validate(data), _with_options(request, data))
+    raise _invalid('The frame has neither "prompt" nor "messages"')
+
+
+@contextmanager
+def _refusing_bad_messages() -> Iterator[None]:
+    try:
+        yield
     except ValidationError as error:
         raise _invalid(history.describe(error)) from None
     except (ValueError, TypeError, KeyError):  # From Pydantic AI's own checks, quoting the input.
         raise _invalid("A message in the request cannot be read") from None
-    raise _invalid('The frame has neither "prompt" nor "messages"')
 
 
 def _with_options(request: RunRequest, sent: object) -> RunRequest:
@@ -131,6 +140,7 @@ def _with_options(request: RunRequest, sent: object) -> RunRequest:
 def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
     if not (form.prompt.strip() or form.replace or form.attachments or form.resume):
         raise Refused("invalid", gettext("The message is empty."))
+    load = _refusing_bad_messages()(partial(history.load, form.history))
     return replace(
         request,
         prompt=form.prompt,
@@ -138,11 +148,11 @@ def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
         model_choice=form.model or "",
         attachments=form.attachments,
         decisions=[_decision(entry) for entry in form.resume],
-        untrusted=Untrusted(history=history.load(form.history) if form.history else ()),
+        untrusted=Untrusted(history=seeds.lazy(form.history or (), load)),
     )
 
 
-def _full_form(form: core.RunAgentInput, request: RunRequest) -> RunRequest:
+def _full_form(form: core.RunAgentInput, sent: list[Any], request: RunRequest) -> RunRequest:
     if form.thread_id != request.thread_id:
         raise _invalid("threadId names another thread than this connection's")
     # The new turn is the last user message, if no answer follows it. The rest is history.
@@ -150,22 +160,23 @@ def _full_form(form: core.RunAgentInput, request: RunRequest) -> RunRequest:
     spoken = [m for m in messages if m.role in {"user", "assistant", "tool"}]
     items: Sequence[Any] = ()
     if spoken and isinstance(turn := spoken[-1], core.UserMessage):
+        sent = [raw for raw, message in zip(sent, messages, strict=True) if message is not turn]
         messages = [message for message in messages if message is not turn]
         prompts = [history.prompt_of(message) for message in _loaded([turn])]
         content = next((prompt.content for prompt in prompts if prompt), ())
         items = [content] if isinstance(content, str) else content
         request = replace(request, message_id=turn.id if CLIENT_ID.fullmatch(turn.id) else "")
-    seen = _loaded(messages)
-    before = next(history.prompts_newest_first(seen), None)
+    said = (_loaded([m]) for m in reversed(messages) if isinstance(m, core.UserMessage))
+    before = next(filter(history.prompt_of, chain.from_iterable(said)), None)
     results = (message for message in messages if isinstance(message, core.ToolMessage))
     return replace(
         request,
         prompt="\n\n".join(item for item in items if isinstance(item, str)),
-        previous_prompt=None if before is None else transcript.words_and_files(seen[before])[0],
+        previous_prompt=None if before is None else transcript.words_and_files(before)[0],
         decisions=[_decision(entry) for entry in form.resume or ()],
         tool_results={result.tool_call_id: _result_text(result) for result in results},
         untrusted=Untrusted(
-            history=seen,
+            history=seeds.lazy(sent, partial(_loaded, messages)),
             files=[item for item in items if not isinstance(item, str)],
             tools=form.tools or (),
             context=form.context or (),
@@ -174,6 +185,7 @@ def _full_form(form: core.RunAgentInput, request: RunRequest) -> RunRequest:
     )
 
 
+@_refusing_bad_messages()
 def _loaded(messages: Sequence[core.Message]) -> list[ModelMessage]:
     loaded: list[ModelMessage] = []
     with warnings.catch_warnings(action="ignore"):

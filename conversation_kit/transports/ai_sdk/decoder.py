@@ -18,7 +18,7 @@ from pydantic_core import to_json
 
 from conversation_kit import history
 from conversation_kit.exceptions import Refused
-from conversation_kit.history import transcript
+from conversation_kit.history import seeds, transcript
 from conversation_kit.requests import Decision, RunRequest, Untrusted
 from conversation_kit.transports.ag_ui.decoder import CLIENT_ID
 
@@ -135,12 +135,13 @@ def _asking(messages: Sequence[Message], request: RunRequest) -> RunRequest:
     uploads = [upload for part in turn.parts if (upload := part.upload)]
     if not (prompt.strip() or files or uploads or any(part.url for part in turn.parts)):
         raise Refused("invalid", gettext("The message is empty."))
+    seen = seeds.lazy([m.model_dump(exclude_unset=True) for m in earlier], lambda: _loaded(earlier))
     return replace(
         request,
         prompt=prompt,
         message_id=turn.id if CLIENT_ID.fullmatch(turn.id) else "",
         attachments=uploads,
-        untrusted=replace(request.untrusted, history=_loaded(earlier), files=files),
+        untrusted=replace(request.untrusted, history=seen, files=files),
     )
 
 

@@ -1,11 +1,13 @@
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
 
 from conversation_kit import chat, history
 from conversation_kit.history import ParsedHistory, serialization
+from conversation_kit.models import Thread
 from conversation_kit.storage.backends import get_backend
 from conversation_kit.storage.cache import BYTES_PER_CHARACTER, WORTH_CACHING, cache
 from tests.support import agents
@@ -27,6 +29,27 @@ def test_a_thread_is_parsed_once(any_store, user):
     chat.ask("t", "More")
 
     assert get_backend().read("t").messages[0] is first
+
+
+def test_tabs_that_open_together_share_one_parse():
+    text = history.dump(turn(LONG) * 500)
+
+    with ThreadPoolExecutor(8) as tabs:
+        parsed = list(tabs.map(cache.parse, ["t"] * 8, [text] * 8))
+
+    assert all(one is parsed[0] for one in parsed)
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_what_is_cached_after_a_write_is_what_is_stored(user, ending):
+    save_thread("t", [], user)
+    Thread.objects.update(conversation=history.dump(turn(f"注😀 {LONG}")) + ending)
+
+    for prompt in ["100% 'more'", "😀 \\ and more"]:
+        chat.ask("t", prompt)
+        assert Thread.objects.get().conversation == cache.get("t").history.text
+
+    assert words_of(chat.get_messages("t"))[2::2] == ["100% 'more'", "😀 \\ and more"]
 
 
 def test_a_write_in_raw_sql_is_not_missed(user):

@@ -17,7 +17,7 @@ from conversation_kit.search.words import passages
 from conversation_kit.stores import DjangoConversationStore, get_store
 
 from .cache import WORTH_CACHING, cache
-from .rows import Row, read_row
+from .rows import Row, read_row, write_text
 
 NewThreads = Sequence[tuple[Thread, str | None]]
 
@@ -116,7 +116,8 @@ class ColumnBackend(Backend):
                 return False
             if (changed := update.plan(history)) is None:
                 return update.commit(thread)
-            columns = {"conversation": changed.text}
+            is_long = bool(row.version) and len(changed.text or "") >= WORTH_CACHING
+            columns = {} if is_long else {"conversation": changed.text}
             # Outdated passages are left to the next search, so that no answer waits for them.
             if indexed := index.is_current(thread, history):
                 columns["indexed_bytes"] = str(index.size_of(changed.text))
@@ -124,9 +125,7 @@ class ColumnBackend(Backend):
                 return False
             if indexed:
                 index.follow(thread_id, history, changed)
-            version = ""
-            if row.version and len(changed.text or "") >= WORTH_CACHING:
-                version = read_row(thread_id, text=False).version
+            version = write_text(thread_id, history.text, changed.text) if is_long else ""
             cache.put(thread_id, changed, version)  # After a rollback, it fails its check.
         return True
 

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import OrderedDict
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from conversation_kit.conf import conf
 from conversation_kit.history import ParsedHistory
@@ -35,6 +36,7 @@ class HistoryCache:
     def reset(self) -> None:
         self._entries: OrderedDict[str, Cached] = OrderedDict()
         self._lock = threading.Lock()
+        self._turns: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
         self.weight = 0
 
     def get(self, thread_id: str) -> Cached | None:
@@ -58,10 +60,13 @@ class HistoryCache:
         self.put(thread_id, ParsedHistory())
 
     def parse(self, thread_id: str, text: str | None, version: str = "") -> ParsedHistory:
-        cached = self.get(thread_id)
-        is_same = cached and cached.history.text == text
-        history = cached.history if cached and is_same else ParsedHistory.parse(text)
-        self.put(thread_id, history, version)
+        with self._lock:
+            turn = self._turns.setdefault(thread_id, threading.RLock())
+        with turn:  # Tabs that open together wait for one parse.
+            cached = self.get(thread_id)
+            is_same = cached and cached.history.text == text
+            history = cached.history if cached and is_same else ParsedHistory.parse(text)
+            self.put(thread_id, history, version)
         return history
 
 

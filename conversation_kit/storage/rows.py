@@ -1,8 +1,9 @@
-"""A thread's row, with what is always wanted beside it, in one statement that is built once."""
+"""Reading and writing a thread's row in SQL of our own, since every answer pays for it."""
 
 from functools import cache
 from typing import NamedTuple
 
+from conversation_kit.db import statements
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.models import Run, Thread
 
@@ -24,6 +25,18 @@ def read_row(thread_id: str, *, text: bool, lock: bool = False) -> Row:
         extra = vars(thread)
         return Row(thread, **{name: extra.pop(name) for name in Row._fields if name in extra})
     return Row()
+
+
+def write_text(thread_id: str, old: str | None, new: str | None) -> str:
+    """Change the text of a locked row on PostgreSQL, and return the row's new version.
+
+    Only what was added is sent, since quoting megabytes holds the GIL and so every other chat.
+    """
+    value, sent = "%s", new
+    if old and new and new.startswith(old[:-1]) and old.endswith("]"):
+        value, sent = "LEFT(conversation, -1) || %s", new[len(old) - 1 :]
+    sql = f"UPDATE {Thread._meta.db_table} SET conversation = {value} WHERE id = %s"  # noqa: S608
+    return str(statements.first_row(Thread, f"{sql} RETURNING xmin::text", sent, thread_id)[0])
 
 
 @cache

@@ -3,7 +3,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from conversation_kit import chat, history
 from conversation_kit.history import ParsedHistory, serialization
@@ -63,6 +63,15 @@ def test_a_write_in_raw_sql_is_not_missed(user):
     chat.ask("t", "And more")
 
     assert words_of(agents.requests[-1])[0] == words_of(chat.get_messages("t"))[0] == LONG + "new"
+
+
+def test_a_second_write_in_one_transaction_is_not_missed(user):
+    save_thread("t", [], user)
+
+    with transaction.atomic():
+        for word in ["old", "new"]:
+            Thread.objects.update(conversation=history.dump(turn(LONG + word)))
+            assert words_of(get_backend().read("t").messages)[0] == LONG + word
 
 
 def test_the_cache_is_bounded_by_bytes(settings):

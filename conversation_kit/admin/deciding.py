@@ -1,6 +1,7 @@
 """Staff's answer to a tool call that waits for approval."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -49,7 +50,7 @@ class DecisionForm(forms.Form):
             call = calls.deciding(
                 thread_id, key, user, approved=approved, reason=reason, arguments=arguments
             )
-            async_to_sync(call.start)()
+            async_to_sync(calls.Call(replace(call.request, retry=True)).start)()
         # Under WSGI no event loop outlives the call, so it has to wait for the run.
         elif approved:
             chat.approve(thread_id, key, by=user, arguments=arguments)

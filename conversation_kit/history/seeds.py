@@ -7,21 +7,23 @@ from django.utils.functional import SimpleLazyObject
 from pydantic_ai.messages import ModelMessage
 from pydantic_core import to_json
 
+Load = Callable[[], list[ModelMessage]]
+
 
 class SentHistory(SimpleLazyObject):  # type: ignore[type-arg]
     """Messages that are loaded when first read: a megabyte of them holds up every other chat."""
 
-    #: As the client sent them.
-    sent: Sequence[Any]
+    #: What each message says, as the client sent it, without tool calls and the like.
+    said: Sequence[Any]
 
-    def __init__(self, sent: Sequence[Any], load: Callable[[], list[ModelMessage]]) -> None:
+    def __init__(self, said: Sequence[Any], load: Load) -> None:
         super().__init__(load)
-        self.__dict__["sent"] = sent
+        self.__dict__["said"] = said
 
     @property
     def size(self) -> int:
-        return len(to_json(self.sent, inf_nan_mode="null"))
+        return len(to_json(self.said, inf_nan_mode="null"))
 
 
-def lazy(sent: Sequence[Any], load: Callable[[], list[ModelMessage]]) -> Sequence[ModelMessage]:
-    return cast(Sequence[ModelMessage], SentHistory(sent, load)) if sent else ()
+def lazy(said: Sequence[Any], load: Load) -> Sequence[ModelMessage]:
+    return cast(Sequence[ModelMessage], SentHistory(said, load)) if said else ()

@@ -73,6 +73,8 @@ def check_sizes(request: RunRequest) -> None:
         message = gettext("The message is longer than %(limit)s characters.")
         raise Refused("too_large", message % {"limit": f"{conf.MAX_PROMPT_CHARS:,}"})
     uploads.check_count(len(request.attachments) + len(request.files))
+    if request.history:  # A site's own sanitizer may not have asked.
+        check_seed(request.untrusted.history)
     if _exceeds(request.stored.history, conf.MAX_THREAD_BYTES):
         message = gettext("This chat has reached its limit of %(limit)s. Start a new one.")
         raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_THREAD_BYTES)})
@@ -85,7 +87,7 @@ def check_seed(seed: object) -> None:
     if seed.size > conf.MAX_HISTORY_BYTES:
         message = gettext("The history sent with the message is larger than %(limit)s.")
         raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_HISTORY_BYTES)})
-    if len(seed.sent) > (most := conf.MAX_HISTORY_BYTES // BYTES_PER_SEED_MESSAGE):
+    if len(seed.said) > (most := conf.MAX_HISTORY_BYTES // BYTES_PER_SEED_MESSAGE):
         message = gettext("The history sent with the message has more than %(limit)s messages.")
         raise Refused("too_large", message % {"limit": f"{most:,}"})
 
@@ -99,13 +101,16 @@ def _exceeds(record: history.ParsedHistory, limit: int) -> bool:
 def _check_rate(request: RunRequest) -> None:
     payer, since = request.identity.payer, timezone.now() - timedelta(minutes=1)
     sent, live = statements.first_row(Run, SENT_AND_LIVE, payer, since, payer)
-    if request.if_busy == "queue" and (request.stored.live or request.stored.pending):
+    may_wait = request.if_busy == "queue" and (request.stored.live or request.stored.pending)
+    if may_wait:
         sent += WaitingPrompt.objects.filter(payer=payer, created_at__gt=since).count()
     if sent >= (conf.RATE_LIMIT or 0):
         raise Refused("rate_limited", gettext("Too many messages. Wait a minute and try again."))
     if live < conf.MAX_LIVE_RUNS:
         return
     held = Run.objects.filter(payer=payer, live=True).exclude(lease_lapsed())
+    if may_wait:  # It will take the place of the run that it waits for.
+        held = held.exclude(thread=request.thread_id)
     if held.count() >= conf.MAX_LIVE_RUNS:
         message = gettext("Too many answers are being written. Wait for one to finish.")
         raise Refused("rate_limited", message)

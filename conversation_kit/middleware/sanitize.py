@@ -45,7 +45,7 @@ class SanitizeHistoryMiddleware:
             check_seed(sent.history)
             request = _seeded(request) if sent.history else request
         elif isinstance(sent.history, SentHistory):
-            count = len(sent.history.sent)
+            count = len(sent.history.said)
             logger.debug("Ignored %d client messages on %s", count, request.thread_id)
         if sent.files:
             turn = _logged(request, "turn", [ModelRequest([UserPromptPart(sent.files)])])

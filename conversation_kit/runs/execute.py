@@ -18,7 +18,7 @@ from conversation_kit.middleware import limits
 from conversation_kit.models import Run
 from conversation_kit.text.cleaning import database_safe
 
-from . import api_keys, approvals, failures, titles
+from . import api_keys, approvals, failures, inputs, titles
 from .admission import readmit
 from .agent.call import AgentCall
 from .checkpoints import Checkpoint
@@ -149,7 +149,8 @@ class Runner:
             try:
                 self.request = await readmit(self.request)
                 self.call.claim = replace(self.claim, request=self.request)
-                await limits.check_budgets(self.request)
+                if not ((stored := inputs.load(self.run.input)) and stored.by_approver):
+                    await limits.check_budgets(self.request)
             except Refused as refusal:
                 return refusal
         return None

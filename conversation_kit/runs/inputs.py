@@ -48,6 +48,8 @@ class RunInput(BaseModel):
     files: str = ""
     #: The key of the billing account. The subject is the thread's.
     account: str = ""
+    #: Whether someone else decided, whom the owner's budgets do not bind.
+    by_approver: bool = False
     network: str = ""
     language: str | None = None
     time_zone: str = ""
@@ -85,6 +87,7 @@ def dump(request: RunRequest) -> str:
             history=history.dump(request.history) if request.history else "",
             files=history.dump(files) if files else "",
             account=request.account.key if request.account else "",
+            by_approver=bool(request.approver),
             network=request.identity.network,
             language=locale.language,
             time_zone=str(locale.time_zone),

@@ -7,6 +7,9 @@ from conversation_kit.db import statements
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.models import Run, Thread
 
+#: ``xmin`` alone stays the same for a second write in one transaction.
+VERSION = "xmin::text || ctid::text"
+
 
 class Row(NamedTuple):
     """A thread and its newest run, as they were at one moment."""
@@ -36,14 +39,14 @@ def write_text(thread_id: str, old: str | None, new: str | None) -> str:
     if old and new and new.startswith(old[:-1]) and old.endswith("]"):
         value, sent = "LEFT(conversation, -1) || %s", new[len(old) - 1 :]
     sql = f"UPDATE {Thread._meta.db_table} SET conversation = {value} WHERE id = %s"  # noqa: S608
-    return str(statements.first_row(Thread, f"{sql} RETURNING xmin::text", sent, thread_id)[0])
+    return str(statements.first_row(Thread, f"{sql} RETURNING {VERSION}", sent, thread_id)[0])
 
 
 @cache
 def _select(vendor: str, text: bool, lock: bool) -> str:
     columns = [f"t.{f.attname}" for f in Thread._meta.fields if text or f.name != "conversation"]
     if vendor == "postgresql":
-        columns.append("t.xmin::text AS version")
+        columns.append(f"{VERSION} AS version")
     if not lock:
         newest = f"FROM {Run._meta.db_table} r WHERE r.thread_id = t.id ORDER BY r.id DESC LIMIT 1"
         columns.append(f"COALESCE((SELECT r.id {newest}), 0) AS last_run")

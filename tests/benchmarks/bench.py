@@ -22,6 +22,7 @@ PEER = "django-ag-ui"
 OTHER = "other checkout"
 PATHS = {
     OTHER: "/ws/chat/{}/",
+    f"{OTHER} with HTML": "/ws/chat/{}/?html=1",
     "kit": "/ws/chat/{}/",
     "kit with HTML": "/ws/chat/{}/?html=1",
     "textbook": "/ws/textbook/{}/",
@@ -109,9 +110,9 @@ class Contender:
             overrides["ROOT_URLCONF"] = "tests.benchmarks.peer_urls"
         log = bench.folder / f"{name}.log"
         log.write_text("")
-        is_cold = name == OTHER or not bench.quick
+        is_cold = name.startswith(OTHER) or not bench.quick
         self.server = (ColdServer if is_cold else Server)(log, DAPHNE, **overrides)
-        if name == OTHER:
+        if name.startswith(OTHER):
             self.server.folder = bench.folder / OTHER
         self.server.start()
         self.process = psutil.Process(self.server.process.pid)

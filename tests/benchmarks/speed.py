@@ -29,7 +29,8 @@ async def cpu(bench):
             await ask_all(clients, tokens, pause=0.01, over=0.25)
             return (contender.cpu_seconds() - before) / len(clients)
 
-    names = ["textbook", "kit", "kit with HTML", "floor", *bench.others, *bench.peers]
+    kits = [name + frames for name in ["kit", *bench.others] for frames in ["", " with HTML"]]
+    names = ["textbook", *kits, "floor", *bench.peers]
     with bench.serve(*names) as contenders:
         for tokens in bench.size([500, 100, 20], [20]):
             for line in await compare(contenders, partial(one_round, tokens), bench.size(15, 1)):

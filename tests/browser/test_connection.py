@@ -27,6 +27,27 @@ async def test_reload_mid_answer_then_stop(chat, gate):
     await expect(chat.answers.last).to_have_text("You said: again")
 
 
+async def test_the_page_says_why_nothing_is_happening(chat, site, gate):
+    working = chat.element.locator(".working")
+    await chat.page.clock.install()
+    await chat.send(script(say("So far"), hold(gate)))
+    await expect(chat.answers).to_have_text("So far")
+
+    await chat.page.clock.fast_forward(11_000)
+    await expect(working).to_contain_text("This is taking longer than usual.")
+
+    site.process.send_signal(signal.SIGSTOP)
+    await chat.button("Stop").click()
+    await expect(working).to_have_text("Stopping…")
+    await chat.page.context.set_offline(True)
+    await expect(working).to_have_text("It will be stopped as soon as the connection is back.")
+
+    site.process.send_signal(signal.SIGCONT)
+    await chat.page.context.set_offline(False)
+    await expect(chat.page.locator(".ending")).to_contain_text("This answer was stopped.")
+    await expect(working).to_have_text("")
+
+
 async def test_two_tabs_send_at_once(chat, visit, site, gate):
     tabs = [chat, await visit()]
     prompts = [script(say(name), hold(gate)) for name in "ab"]

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import django
 
+LEAST_RESUMED = 0.99
+
 
 def main():
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
@@ -52,7 +54,10 @@ def main():
         print(f"Runs that asked for retries and that {cause} cut short: {listed(endings)}")
     print(f"{report.faults.total()} faults: {listed(report.faults)}")
     print(f"{len(report.problems)} problems")
-    if report.problems:
+    cut = report.cut["a fault"]
+    whole, resumable = cut["whole"], cut.total() - cut["unknown outcome"]
+    print(f"{whole} of the {resumable} that a fault cut, with no unknown outcome, ended whole")
+    if report.problems or whole < resumable * LEAST_RESUMED:
         sys.exit(1)
     shutil.rmtree(directory)
 

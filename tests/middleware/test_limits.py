@@ -1,6 +1,8 @@
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
+import pytest
 from django.utils import timezone
 from pydantic_ai.ui.ag_ui import AGUIAdapter
 
@@ -57,6 +59,43 @@ async def test_a_seed_is_measured_as_sent_and_read_only_if_it_is_used(connect, m
     await socket.send(full_form(3000, "Again"))
     assert (await socket.until())[-1]["type"] == "RUN_FINISHED"
     assert len(loaded) == 2
+
+
+@pytest.mark.parametrize("form", ["short", "full"])
+async def test_what_a_seed_drops_does_not_count(connect, settings, form):
+    settings.CONVERSATION_KIT_MAX_HISTORY_BYTES = 2000
+    result = {"content": "x" * 3000, "tool_name": "look", "tool_call_id": "c"}
+    if form == "short":
+        parts = [
+            {"part_kind": "tool-return", **result},
+            {"part_kind": "user-prompt", "content": "a"},
+        ]
+        frame = {"prompt": "a", "history": [{"kind": "request", "parts": parts}]}
+    else:
+        frame = full_form(2, "a")
+        function = {"name": "look", "arguments": "{}"}
+        frame["messages"][1]["toolCalls"] = [{"id": "c", "type": "function", "function": function}]
+        tool = {"id": "r", "role": "tool", "toolCallId": "c", "content": result["content"]}
+        frame["messages"].insert(2, tool)
+    socket = await connect()
+
+    await socket.send(frame)
+
+    assert (await socket.until())[-1]["type"] == "RUN_FINISHED"
+
+
+def trusting(get_response):
+    return lambda request: get_response(replace(request, history=[*request.untrusted.history]))
+
+
+async def test_the_history_limit_holds_behind_a_sites_own_sanitizer(connect, settings):
+    settings.CONVERSATION_KIT_MAX_HISTORY_BYTES = 1000
+    limits = "conversation_kit.middleware.LimitsMiddleware"
+    settings.CONVERSATION_KIT_MIDDLEWARE = [f"{__name__}.trusting", limits]
+    part = {"part_kind": "user-prompt", "content": "x" * 2000}
+    history = [{"kind": "request", "parts": [part]}]
+
+    assert await code_of(await connect(), history=history) == "too_large"
 
 
 async def test_a_full_thread_still_opens(connect, settings):

@@ -9,6 +9,7 @@ from pydantic_ai.external_events import resolve_external_event
 from pydantic_ai.models.function import FunctionModel
 
 from conversation_kit.assistants import Assistant
+from conversation_kit.storage.cache import WORTH_CACHING
 from tests.support import agents
 from tests.support.agents import call, script
 from tests.support.stored import parts_of, stored_messages, words_of
@@ -120,11 +121,11 @@ async def test_a_hooks_edit_in_place_reaches_no_later_run(connect, use_agent):
 
     use_agent(Agent(agents.model, capabilities=[Stamping()]))
     socket = await connect()
-    for prompt in "abc":
+    for prompt in [first := "a" * WORTH_CACHING, "b", "c"]:
         await socket.ask(prompt)
 
-    assert words_of(agents.requests[-1])[0] == "a!"
-    assert (await connect()).thread["messages"][0]["content"] == "a"
+    assert words_of(agents.requests[-1])[0] == first + "!"
+    assert (await connect()).thread["messages"][0]["content"] == first
 
 
 async def test_a_generator_inside_a_result_keeps_its_values(connect, use_agent):

@@ -10,7 +10,9 @@ from conversation_kit.assistants import Budget
 from conversation_kit.models import Approval
 from tests.accounts.models import ToolRun
 from tests.support import agents
-from tests.support.agents import call, script
+from tests.support.agents import call, hold, say, script
+from tests.support.crashes import crash
+from tests.support.staffing import THREADS
 from tests.support.stored import parts_of, stored_messages
 
 
@@ -46,6 +48,26 @@ async def test_the_owners_limits_do_not_block_staff(
     assert (await socket.ask("Hello?"))[-1]["code"] in {"rate_limited", "over_budget"}
 
     assert (await decide("t", interrupt["id"], by=staff)).outcome == "success"
+
+
+async def test_the_answer_after_staff_approve_carries_on_past_the_owners_budget(
+    connect, hub, gate, async_client, staff, use_agent
+):
+    socket = await connect()
+    prompt = script(call("refund", label="a", amount=500), say("Half"), hold(gate), say(" whole"))
+    [interrupt] = (await socket.ask(prompt))[-1]["outcome"]["interrupts"]
+    budgets = {"get_budgets": lambda self, user: [Budget(period="day", tokens=1)]}
+    use_agent(type("Frugal", (agents.Scripted,), budgets))
+    await async_client.aforce_login(staff)
+    await async_client.post(f"{THREADS}t/approvals/{interrupt['id']}/", {"decision": "approve"})
+    await socket.until("TEXT_MESSAGE_CONTENT")
+
+    await crash(hub)
+    gate.touch()
+
+    assert (await socket.until())[-1]["willRetry"] is True
+    assert (await socket.until())[-1]["type"] == "RUN_FINISHED"
+    assert await ToolRun.objects.acount() == 1
 
 
 async def test_everyone_sees_the_arguments_that_ran(connect):

@@ -118,6 +118,13 @@ async def test_limits_apply_when_a_prompt_is_accepted(busy, settings, gate, limi
     assert (await all_settled())[-1] == "You said: b"
 
 
+async def test_a_prompt_may_wait_for_the_last_live_run_that_is_allowed(busy, connect, settings):
+    settings.CONVERSATION_KIT_MAX_LIVE_RUNS = 1
+
+    assert (await queue(busy, "a"))["type"] == "queued"
+    assert (await queue(await connect("other"), "b"))["code"] == "rate_limited"
+
+
 async def test_long_prompts_are_clipped_to_fit_a_frame(busy, connect):
     for letter in "abc":
         await queue(busy, letter * 9 + "語" * 90_000)

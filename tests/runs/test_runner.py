@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from ag_ui.core import Event, StateSnapshotEvent
+from asgiref.sync import sync_to_async
 from django.utils import timezone, translation
 from pydantic import BaseModel, TypeAdapter
 from pydantic_ai import Agent, ModelRetry, ToolReturn
@@ -257,6 +258,18 @@ async def test_structured_output(connect, use_agent):
 
     assert len(parts_of(await stored_messages(), "user-prompt")) == 2
     assert await socket.quiet()
+
+
+async def test_a_watcher_in_another_process_gets_the_output(connect, serve, use_agent):
+    class City(BaseModel):
+        name: str
+
+    use_agent(Agent(agents.model, output_type=City))
+    watcher = await connect(server=await sync_to_async(serve)(CHANNEL_LAYERS={}))
+
+    await (await connect()).ask(script(call("final_result", name="Kyoto")))
+
+    assert (await watcher.until())[-1]["result"] == {"name": "Kyoto"}
 
 
 async def test_an_answer_that_a_validator_rejects_is_followed_by_the_retry(connect, use_agent):

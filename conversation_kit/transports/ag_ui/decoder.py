@@ -148,7 +148,7 @@ def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
         model_choice=form.model or "",
         attachments=form.attachments,
         decisions=[_decision(entry) for entry in form.resume],
-        untrusted=Untrusted(history=seeds.lazy(form.history or (), load)),
+        untrusted=Untrusted(history=seeds.lazy([*map(_said, form.history or ())], load)),
     )
 
 
@@ -176,13 +176,25 @@ def _full_form(form: core.RunAgentInput, sent: list[Any], request: RunRequest) -
         decisions=[_decision(entry) for entry in form.resume or ()],
         tool_results={result.tool_call_id: _result_text(result) for result in results},
         untrusted=Untrusted(
-            history=seeds.lazy(sent, partial(_loaded, messages)),
+            history=seeds.lazy([*map(_said, sent)], partial(_loaded, messages)),
             files=[item for item in items if not isinstance(item, str)],
             tools=form.tools or (),
             context=form.context or (),
             state=form.state,
         ),
     )
+
+
+def _said(message: object) -> object:
+    """What a seed may keep of a message in either form, which is not yet validated."""
+    match message:
+        case {"role": "user" | "assistant", "content": content}:
+            return content
+        case {"parts": list(parts)}:
+            return [_said(part) for part in parts]
+        case {"part_kind": "user-prompt" | "text", "content": content}:
+            return content
+    return None
 
 
 @_refusing_bad_messages()

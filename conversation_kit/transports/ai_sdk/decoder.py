@@ -135,7 +135,8 @@ def _asking(messages: Sequence[Message], request: RunRequest) -> RunRequest:
     uploads = [upload for part in turn.parts if (upload := part.upload)]
     if not (prompt.strip() or files or uploads or any(part.url for part in turn.parts)):
         raise Refused("invalid", gettext("The message is empty."))
-    seen = seeds.lazy([m.model_dump(exclude_unset=True) for m in earlier], lambda: _loaded(earlier))
+    said = [[p.text or p.url for p in m.parts if p.type in {"text", "file"}] for m in earlier]
+    seen = seeds.lazy(said, lambda: _loaded(earlier))
     return replace(
         request,
         prompt=prompt,

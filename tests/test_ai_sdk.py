@@ -4,7 +4,7 @@ import pytest
 from django.test import AsyncClient, Client
 
 from conversation_kit import chat
-from conversation_kit.history import transcript
+from conversation_kit.history import paging
 from conversation_kit.models import Run, Thread
 from tests.support.agents import call, say, script, wait
 from tests.support.callers import settled_sync_calls  # noqa: F401
@@ -118,7 +118,7 @@ async def test_redoing_from_an_old_view_or_what_was_never_stored(browser):
 
 
 async def test_pages_hold_whole_turns(browser, user, monkeypatch):
-    monkeypatch.setattr(transcript, "PAGE_ENTRIES", 3)
+    monkeypatch.setattr(paging, "PAGE_ENTRIES", 3)
     for _ in range(2):
         await chat.aask("t", script(call("whoami"), say("You")), user=user)
 

@@ -10,7 +10,7 @@ from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, Thinking
 from pydantic_ai.models.test import TestModel
 
 from conversation_kit import history
-from conversation_kit.history import transcript
+from conversation_kit.history import paging, transcript
 from conversation_kit.models import ArchivedTurn, Run, Thread
 from tests.accounts.models import ToolRun
 from tests.support import agents
@@ -155,7 +155,7 @@ async def test_a_long_thread_opens_a_page_at_a_time(connect, saved, turns, lengt
     assert frame["messages"][-1]["content"] == f"a{turns - 1}"
     assert cursor
     while cursor:
-        page = transcript.page(messages, cursor)
+        page = paging.page(messages, cursor)
         ids[:0], cursor = [entry.id for entry in page.entries], page.older
     assert ids == [entry.id for entry in transcript.entries(messages)]
     assert len(set(ids)) == turns * 3
@@ -164,4 +164,4 @@ async def test_a_long_thread_opens_a_page_at_a_time(connect, saved, turns, lengt
 @pytest.mark.parametrize("cursor", ["", "x", "1", "1-2-3", "-1-0"])
 def test_a_bad_cursor(cursor):
     with pytest.raises(ValueError):
-        transcript.page(long_conversation(1, 1), cursor)
+        paging.page(long_conversation(1, 1), cursor)

@@ -35,9 +35,6 @@ from conversation_kit.text.cleaning import as_title, fix_surrogates
 from . import activities, endings, marking, turns
 from .activities import Activity
 
-PAGE_ENTRIES = 50
-PAGE_BYTES = 360 * 1024
-INLINE_FILE_BYTES = 48 * 1024
 REDACTED = "[REDACTED]"
 #: Between an entry's id and the number of one of its activities.
 ACTIVITY_INFIX = "-activity-"
@@ -94,16 +91,6 @@ class Entry:
         return {f"{self.id}{ACTIVITY_INFIX}{n}": item for n, item in enumerate(self.activities, 1)}
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
-    """As many entries as are sent at once."""
-
-    #: Oldest first.
-    entries: Sequence[Entry]
-    #: The cursor of the page before this one.
-    older: str | None
-
-
 class EntryIds:
     """Numbers a run's entries, so that streamed and stored ones get the same ids."""
 
@@ -122,30 +109,6 @@ class EntryIds:
         series, _, number = entry.id.removeprefix(f"{self.prefix}-").rpartition("-")
         if entry.id.startswith(self.prefix) and number.isdecimal():
             self.counts[series] = int(number)
-
-
-def page(
-    messages: Sequence[ModelMessage], before: str | None = None, *, staff: bool = False
-) -> Page:
-    """Return the newest entries before a cursor. A bad cursor raises ``ValueError``."""
-    limit = (len(messages), 0)
-    if before is not None:
-        index, place = before.split("-")
-        limit = min(limit, (int(index), int(place)))
-    found: list[Entry] = []
-    size = 0
-    for entry in newest_first(messages, stop=limit[0] + 1, staff=staff):
-        if entry.position >= limit:
-            continue
-        size += _weight(entry)
-        if found and (len(found) == PAGE_ENTRIES or size > PAGE_BYTES):
-            return Page(found[::-1], cursor_before(found[-1]))
-        found.append(entry)
-    return Page(found[::-1], None)
-
-
-def cursor_before(entry: Entry) -> str:
-    return "{}-{}".format(*entry.position)
 
 
 def entries(messages: Sequence[ModelMessage], *, staff: bool = False) -> list[Entry]:
@@ -351,9 +314,3 @@ def files_in(content: Sequence[UserContent]) -> list[File]:
         elif attachment := attachment_of(item):
             files.append(attachment)
     return files
-
-
-def _weight(entry: Entry) -> int:
-    inline = sum(len(f.data) * 4 // 3 for f in entry.files if len(f.data) <= INLINE_FILE_BYTES)
-    files = inline + sum(len(f.url) + 500 for f in entry.files)
-    return len(to_json(entry.text)) + files + activities.size_of(entry.activities) + 500

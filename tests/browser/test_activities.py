@@ -13,7 +13,7 @@ from pydantic_ai.messages import (
 )
 
 from conversation_kit.history import activities
-from conversation_kit.history.transcript import PAGE_ENTRIES
+from conversation_kit.history.paging import PAGE_ENTRIES
 from conversation_kit.models import Feedback
 from tests.browser.test_finish import violations
 from tests.settings import MIDDLEWARE, TEMPLATES

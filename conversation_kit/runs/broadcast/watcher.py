@@ -11,7 +11,7 @@ from conversation_kit import history
 from conversation_kit.access import policy
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.exceptions import ThreadNotFound
-from conversation_kit.history import transcript
+from conversation_kit.history import paging, transcript
 from conversation_kit.identity import Identity
 from conversation_kit.models import Tombstone
 from conversation_kit.runs.events import Event, OpenCall, open_calls
@@ -34,7 +34,7 @@ class Snapshot:
 
     thread_id: str
     title: str
-    page: transcript.Page
+    page: paging.Page
     open_calls: Sequence[OpenCall]
     waiting: Sequence[Waiting]
     handover: Handover
@@ -57,7 +57,7 @@ class TitleChanged:
 
 
 Update = Snapshot | Handover | QueueChanged | TitleChanged | list[Event]
-Paging = Callable[[Sequence[ModelMessage]], transcript.Page]
+Pager = Callable[[Sequence[ModelMessage]], paging.Page]
 
 
 class Watcher:
@@ -138,7 +138,7 @@ class Watcher:
                 self._woken = asyncio.get_running_loop().create_future()
                 await self._woken
 
-    async def snapshot(self, paging: Paging = transcript.page) -> Snapshot:
+    async def snapshot(self, pager: Pager = paging.page) -> Snapshot:
         """Return the thread as it stands before ``logs``."""
         stored = await policy.open_thread(self.thread_id, self.identity)
         if stored.row is None and await in_database_thread(Tombstone.covers, self.thread_id):
@@ -152,9 +152,9 @@ class Watcher:
         self._check()
         self._drawn_for = self.logs[0].number if self.logs else 0
         self._waiting_told, self._handover_told = self.waiting, self.handover
-        return self._before_logs(stored, paging)
+        return self._before_logs(stored, pager)
 
-    def _before_logs(self, stored: StoredThread, paging: Paging) -> Snapshot:
+    def _before_logs(self, stored: StoredThread, pager: Pager) -> Snapshot:
         messages, coming = stored.messages, {str(log.key) for log in self.logs}
         end = len(messages)
         while end and messages[end - 1].run_id in coming:
@@ -165,7 +165,7 @@ class Watcher:
         return Snapshot(
             thread_id=self.thread_id,
             title=(stored.row and stored.row.title) or transcript.title_of(stored.messages),
-            page=paging(messages),
+            page=pager(messages),
             open_calls=() if self.logs else open_calls(stored.pending),
             waiting=self.waiting,
             handover=self.handover,

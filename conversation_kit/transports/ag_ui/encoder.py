@@ -10,7 +10,8 @@ from pydantic_core import to_json
 
 from conversation_kit.history import endings
 from conversation_kit.history.activities import size_of
-from conversation_kit.history.transcript import INLINE_FILE_BYTES, Entry, File
+from conversation_kit.history.paging import INLINE_FILE_BYTES
+from conversation_kit.history.transcript import Entry, File
 from conversation_kit.models import Approval, Run
 from conversation_kit.runs.events import (
     ActivitiesAdded,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from conversation_kit import runs
 from conversation_kit.access import policy
 from conversation_kit.exceptions import ThreadNotFound
-from conversation_kit.history import transcript
+from conversation_kit.history import paging
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import Approval, Run
 from conversation_kit.requests import RunRequest
@@ -61,7 +61,7 @@ async def _follow(log: RunLog, request: RunRequest, position: int = 0) -> Batche
             except ThreadNotFound:
                 frames[-1] = encoder.error("deleted")
             else:
-                frames.insert(-1, _messages(request, *transcript.page(stored.messages).entries))
+                frames.insert(-1, _messages(request, *paging.page(stored.messages).entries))
         yield frames
 
 

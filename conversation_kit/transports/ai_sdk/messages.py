@@ -6,8 +6,9 @@ from typing import Any
 
 from pydantic_ai.messages import ModelMessage
 
-from conversation_kit.history import transcript
-from conversation_kit.history.transcript import Entry, Page
+from conversation_kit.history import paging, transcript
+from conversation_kit.history.paging import Page
+from conversation_kit.history.transcript import Entry
 from conversation_kit.runs.events import OpenCall
 
 from . import encoder
@@ -36,14 +37,14 @@ class Turn:
 
 def whole_turns(messages: Sequence[ModelMessage], before: str | None = None) -> Page:
     """Return a page that reaches back to a question, since a message cannot come in halves."""
-    page = transcript.page(messages, before)
+    page = paging.page(messages, before)
     if page.older is None or (first := page.entries[0]).kind == "user":
         return page
     found = [*reversed(page.entries)]
     for entry in transcript.newest_first(messages, stop=first.position[0] + 1):
         if entry.position < first.position:
             if found[-1].kind == "user":
-                return Page(found[::-1], transcript.cursor_before(found[-1]))
+                return Page(found[::-1], paging.cursor_before(found[-1]))
             found.append(entry)
     return Page(found[::-1], None)
 

@@ -16,7 +16,7 @@ from pydantic_ai.messages import ModelMessage
 from conversation_kit.access import policy, subjects
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import Refused, unreadable
-from conversation_kit.history import ParsedHistory, transcript
+from conversation_kit.history import ParsedHistory, paging, transcript
 from conversation_kit.identity import Identity
 from conversation_kit.models import Feedback, Thread
 from conversation_kit.models.subjects import being_about
@@ -107,7 +107,7 @@ def thread(request: HttpRequest, identity: Identity, thread_id: str) -> HttpResp
 def message_list(request: HttpRequest, identity: Identity, thread_id: str) -> HttpResponse:
     messages = _messages_of(_own(thread_id, identity))
     try:
-        page = transcript.page(messages, request.GET.get("before"))
+        page = paging.page(messages, request.GET.get("before"))
     except ValueError:
         raise bad_cursor() from None
     content: dict[str, Any] = {

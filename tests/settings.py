@@ -10,12 +10,14 @@ import tempfile
 import dj_database_url
 
 from example_project.settings import INSTALLED_APPS as EXAMPLE_APPS
-from example_project.settings import MIDDLEWARE, TEMPLATES  # noqa: F401
+from example_project.settings import MIDDLEWARE as EXAMPLE_MIDDLEWARE
+from example_project.settings import TEMPLATES  # noqa: F401
 
 SECRET_KEY = os.environ.setdefault("TEST_SECRET_KEY", f"tests-{os.getpid()}")
 ALLOWED_HOSTS = ["*"]
 INSTALLED_APPS = [app for app in EXAMPLE_APPS if "example" not in app] + ["tests.accounts"]
 INSTALLED_APPS += ["tests.helpdesk"]
+MIDDLEWARE = [name for name in EXAMPLE_MIDDLEWARE if "locale" not in name]
 AUTH_USER_MODEL = "accounts.Account"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 ROOT_URLCONF = "tests.urls"

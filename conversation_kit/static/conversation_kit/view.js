@@ -76,7 +76,8 @@ export class View {
   /** On a touch screen the keyboard would cover the answer, so the messages get the focus. */
   focusComposer() {
     const toMessages = isTouchScreen() && !this.find("[data-empty]");
-    this.find(toMessages ? ".scroller" : ".composer textarea").focus({ preventScroll: true });
+    const target = this.find(toMessages ? ".scroller" : ".composer textarea");
+    target.focus({ preventScroll: true, focusVisible: !toMessages });
   }
 
   /** Redraw a list, and put the focus back on the same control of the row with the same id. */

@@ -51,6 +51,33 @@ def test_a_window_keeps_the_turn_that_an_approval_resumes(user, use_agent):
     assert sent("user-prompt") == [prompt]
 
 
+@pytest.mark.parametrize("step", [1, 3])
+def test_every_post_in_a_window_is_told_from_the_models_words(user, use_agent, step):
+    use_agent(windowed(1, step=step))
+
+    for number in range(7):
+        chat.post("t", f"Post {number}", user=user)
+        chat.ask("t", str(number))
+        posts = [text for text in sent("text") if "Post" in text]
+        assert posts and all(text.startswith("[Not written by you") for text in posts)
+
+
+def test_a_call_that_waits_is_answered_before_more_asides_than_a_window_holds(
+    user, staff, use_agent
+):
+    use_agent(windowed(1))
+    [interrupt] = chat.ask("t", script(call("refund", label="r")), user=user).interrupts
+    chat.take_over("t", by=staff)
+    for words in "abcd":
+        chat.ask("t", words)
+    chat.hand_back("t")
+
+    chat.approve("t", interrupt.id, by=user)
+
+    kinds = [part.part_kind for message in agents.requests[-1] for part in message.parts]
+    assert kinds[-6:] == ["tool-call", "tool-return", *["user-prompt"] * 4]
+
+
 def test_a_window_with_a_step_keeps_its_start_through_a_pause_and_for_some_turns(user, use_agent):
     use_agent(windowed(2, step=3))
     starts = []

@@ -231,13 +231,16 @@ class AgentCall:
         messages = [*claim.past, *(replace(message, run_id=None) for message in opening)]
         if edited := arguments.with_edits(messages, claim.calls):
             messages[edited[0]] = edited[1]
-        messages, held = model_history.with_asides_told(messages)
+        window, most_turns = assistant.history_window, None
+        if window is not None:
+            window += 0 if claim.prompt else 1  # The run's own turn.
+            most_turns = window + max(assistant.history_step, 1)
+        messages, held = model_history.with_asides_told(messages, most_turns)
         messages, step = model_history.resumable(messages, held, decided=bool(claim.calls))
         if not claim.prompt:
             messages = model_history.ending_in_a_request(messages)
         kept: Sequence[ai.ModelMessage] = messages
-        if assistant.history_window is not None:
-            window = assistant.history_window + (0 if claim.prompt else 1)  # The run's own turn.
+        if window is not None:
             kept = model_history.last_turns(kept, window, assistant.history_step)
         kept = model_history.opened_by_the_user(model_history.since_summary(kept))
         return model_history.copied_for_hooks(kept, assistant.agent), step

@@ -28,11 +28,19 @@ RETURN = "[The conversation goes on with you.]"
 
 
 def with_asides_told(
-    messages: Sequence[ModelMessage],
+    messages: Sequence[ModelMessage], turns: int | None
 ) -> tuple[list[ModelMessage], list[ModelMessage]]:
-    """Return the history with its posts named, and the asides that follow the open step."""
-    told = [asides.as_the_model_reads(m) if isinstance(m, ModelResponse) else m for m in messages]
-    return asides.split_off(told) if any(map(asides.is_aside, told)) else (told, [])
+    """Return the history with its posts named, and the asides that follow the open step.
+
+    What comes before the last ``turns`` is left as it is, so that a window bounds the time too.
+    """
+    start = 0 if turns is None else _start_of_last(messages, turns)
+    while start and (asides.is_aside(messages[start]) or not _starts_turn(messages[start])):
+        start -= 1  # Only a question to the model is sure to have no call open before it.
+    recent = messages[start:]
+    told = [asides.as_the_model_reads(m) if isinstance(m, ModelResponse) else m for m in recent]
+    told, held = asides.split_off(told) if any(map(asides.is_aside, told)) else (told, [])
+    return [*messages[:start], *told], held
 
 
 def ending_in_a_request(messages: list[ModelMessage]) -> list[ModelMessage]:

@@ -36,6 +36,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("staff_only", models.BooleanField()),
+                ("archived", models.BooleanField(default=False)),
                 ("text", models.TextField()),
             ],
             options={

@@ -13,6 +13,8 @@ class Passage(KitModel):
     thread = models.ForeignKey(Thread, models.CASCADE, related_name="passages")
     # Reasoning, tools' words, and what was withdrawn or replaced.
     staff_only = models.BooleanField()
+    # Of an archived turn, which no edit changes.
+    archived = models.BooleanField(default=False)
     text = models.TextField()
 
     class Meta:

@@ -22,7 +22,10 @@ from .words import passages
 
 #: Threads to a transaction. Their runs cannot settle meanwhile.
 BATCH_SIZE = 100
-INSERT = f"INSERT INTO {Passage._meta.db_table} (thread_id, staff_only, text) VALUES (%s, %s, %s)"  # noqa: S608
+INSERT = (
+    f"INSERT INTO {Passage._meta.db_table} (thread_id, staff_only, archived, text)"  # noqa: S608
+    " VALUES (%s, %s, %s, %s)"
+)
 
 
 def size_of(text: str | None) -> int:
@@ -36,7 +39,7 @@ def is_current(thread: Thread, history: ParsedHistory) -> bool:
 
 def add(new: Iterable[Passage]) -> None:
     # Every answer pays for this, and the ORM would take several times as long to build it.
-    rows = [(passage.thread_id, passage.staff_only, passage.text) for passage in new]
+    rows = [(p.thread_id, p.staff_only, p.archived, p.text) for p in new]
     with kit_connection().cursor() as cursor:
         if len(rows) == 1:
             cursor.execute(INSERT, rows[0])
@@ -50,8 +53,8 @@ def follow(thread_id: str, before: ParsedHistory, after: ParsedHistory) -> None:
     if len(new) >= len(old) and all(map(operator.is_, old, new)):
         add(passages(thread_id, ParsedHistory(messages=new[len(old) :])))
     else:
-        Passage.objects.filter(thread=thread_id).delete()
-        add(passages(thread_id, after, ArchivedTurn.objects.filter(thread=thread_id)))
+        Passage.objects.filter(thread=thread_id, archived=False).delete()
+        add(passages(thread_id, after))
 
 
 def outdated(threads: QuerySet[Thread]) -> QuerySet[Thread]:

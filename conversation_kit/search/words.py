@@ -47,7 +47,7 @@ def passages(
     for turn in archived:
         messages = ParsedHistory.parse(turn.messages).messages
         if text := _folded(transcript.entries(messages, staff=True)):
-            yield Passage(thread_id=thread_id, text=text, staff_only=True)
+            yield Passage(thread_id=thread_id, text=text, staff_only=True, archived=True)
 
 
 def _turns(entries: Iterable[Entry]) -> list[list[Entry]]:

@@ -148,6 +148,18 @@ def test_the_command_rebuilds_even_what_looks_current(user, by_staff):
     assert not Passage.objects.filter(text__contains="4111")
 
 
+def test_an_edit_leaves_the_passages_of_archived_turns_as_they_are(user, owner, by_staff):
+    chat.ask("t", "A kettle", user=user)
+    edit(owner, 0, "A teapot")
+    kettles = Passage.objects.filter(text__contains="kettle").values_list("pk", flat=True)
+    [first] = kettles.all()
+
+    edit(owner, 0, "A cup")
+
+    assert list(kettles.all()) == [first]
+    assert by_staff("kettle teapot cup") == {"t"}
+
+
 def test_imported_threads_have_their_search_text(user, owner, by_staff, tmp_path):
     chat.ask("t", "A kettle", user=user)
     edit(owner, 0, "A teapot")

@@ -84,6 +84,15 @@ async def test_what_a_seed_drops_does_not_count(connect, settings, form):
     assert (await socket.until())[-1]["type"] == "RUN_FINISHED"
 
 
+@pytest.mark.parametrize("stray", [{"role": "user", "content": ""}, {"parts": []}])
+async def test_a_stray_key_hides_no_words_from_the_history_limit(connect, settings, stray):
+    settings.CONVERSATION_KIT_MAX_HISTORY_BYTES = 1000
+    part = stray | {"part_kind": "user-prompt", "content": "x" * 2000}
+    history = [stray | {"kind": "request", "parts": [part]}]
+
+    assert await code_of(await connect(), history=history) == "too_large"
+
+
 def trusting(get_response):
     return lambda request: get_response(replace(request, history=[*request.untrusted.history]))
 

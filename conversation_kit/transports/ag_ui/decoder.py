@@ -148,7 +148,7 @@ def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
         model_choice=form.model or "",
         attachments=form.attachments,
         decisions=[_decision(entry) for entry in form.resume],
-        untrusted=Untrusted(history=seeds.lazy([*map(_said, form.history or ())], load)),
+        untrusted=Untrusted(history=seeds.lazy([*map(_said_in_parts, form.history or ())], load)),
     )
 
 
@@ -176,7 +176,7 @@ def _full_form(form: core.RunAgentInput, sent: list[Any], request: RunRequest) -
         decisions=[_decision(entry) for entry in form.resume or ()],
         tool_results={result.tool_call_id: _result_text(result) for result in results},
         untrusted=Untrusted(
-            history=seeds.lazy([*map(_said, sent)], partial(_loaded, messages)),
+            history=seeds.lazy([*map(_said_in_content, sent)], partial(_loaded, messages)),
             files=[item for item in items if not isinstance(item, str)],
             tools=form.tools or (),
             context=form.context or (),
@@ -185,16 +185,18 @@ def _full_form(form: core.RunAgentInput, sent: list[Any], request: RunRequest) -
     )
 
 
-def _said(message: object) -> object:
-    """What a seed may keep of a message in either form, which is not yet validated."""
+def _said_in_content(message: dict[str, Any]) -> object:
+    """What a seed may keep of an AG-UI message."""
+    return message.get("content") if message.get("role") in ("user", "assistant") else None
+
+
+def _said_in_parts(message: object) -> object:
+    """The same for one of Pydantic AI's, not yet validated. Any other shape counts whole."""
     match message:
-        case {"role": "user" | "assistant", "content": content}:
-            return content
-        case {"parts": list(parts)}:
-            return [_said(part) for part in parts]
-        case {"part_kind": "user-prompt" | "text", "content": content}:
-            return content
-    return None
+        case {"parts": list(parts)} if all(isinstance(part, dict) for part in parts):
+            kept = ("user-prompt", "text", None)
+            return [part.get("content") for part in parts if part.get("part_kind") in kept]
+    return message
 
 
 @_refusing_bad_messages()

@@ -135,7 +135,7 @@ def _asking(messages: Sequence[Message], request: RunRequest) -> RunRequest:
     uploads = [upload for part in turn.parts if (upload := part.upload)]
     if not (prompt.strip() or files or uploads or any(part.url for part in turn.parts)):
         raise Refused("invalid", gettext("The message is empty."))
-    said = [[p.text or p.url for p in m.parts if p.type in {"text", "file"}] for m in earlier]
+    said = [[p.text + p.url for p in m.parts if p.type in {"text", "file"}] for m in earlier]
     seen = seeds.lazy(said, lambda: _loaded(earlier))
     return replace(
         request,

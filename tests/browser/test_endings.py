@@ -10,6 +10,12 @@ pytestmark = IN_SHARED_BROWSER
 
 BAD_KEY = HttpError(401, "Incorrect API key")
 
+COUNT_QUESTIONS = """list => {
+  window.questionCounts = [];
+  const count = () => questionCounts.push(list.querySelectorAll(".user").length);
+  new MutationObserver(count).observe(list, { childList: true });
+}"""
+
 
 @pytest.fixture
 def provider():
@@ -72,6 +78,7 @@ async def test_a_broken_stream_is_picked_up_unless_it_is_stopped(chat, provider)
     working, again = chat.element.locator(".working"), Hold()
     provider.script(["Half", Drop()], ["Whole", At(1, again)], HttpError(429, retry_after=20))
 
+    await chat.element.locator(".messages").evaluate(COUNT_QUESTIONS)
     await chat.send("one")
     await expect(working).to_contain_text("Picking it up again")
     assert await chat.questions.all_text_contents() == ["one"]
@@ -79,6 +86,7 @@ async def test_a_broken_stream_is_picked_up_unless_it_is_stopped(chat, provider)
     await expect(chat.element.locator(".ending, .problem:visible")).to_have_count(0)
     again.release()
     await expect(chat.answers).to_have_text(["Whole"])
+    assert set(await chat.page.evaluate("questionCounts")) == {1}
     await expect(working).to_have_text("")
 
     await chat.send("two")

@@ -34,6 +34,7 @@ async def test_each_subject_has_its_own_chat_for_as_long_as_it_is_theirs(visit, 
     await expect(whole.page.get_by_text("go to the page of what it is about")).to_be_visible()
     await expect(whole.button("New chat")).to_have_count(0)
     await whole.threads.click()
+    await expect(whole.questions).to_have_count(1)
     await whole.ask("It goes on here")
     await whole.page.goto(f"/chat/?subject={red.pk}")
     await expect(whole.button("Who is in <Red>?")).to_be_visible()

@@ -122,8 +122,14 @@ export class Conversation {
   #receive(frame) {
     if (frame.type === "thread") this.#page = { ...frame, html: {} };
     else if (!this.#page) this.#transcript.keepingFocus(() => this.#follow(frame));
-    else if (frame.type === "ready") this.#redraw({ ...this.#page, ratings: frame.ratings });
-    else if (frame.type === "html") {
+    else if (frame.type === "ready") {
+      this.#page.ratings = frame.ratings;
+      // A live run's question comes with its start, and must not vanish until then.
+      if (!(frame.live && this.#transcript.isDrawn)) this.#redraw(this.#page);
+    } else if (frame.type === "RUN_STARTED") {
+      this.#redraw(this.#page);
+      this.#receive(frame);
+    } else if (frame.type === "html") {
       this.#page.html[frame.messageId] = (this.#page.html[frame.messageId] ?? "") + frame.html;
     }
   }

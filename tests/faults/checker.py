@@ -197,9 +197,13 @@ def _check_answers(told, stored, current, kept):
 
 def _check_calls(stored, everything):
     parts = [part for message in everything for part in message.parts]
-    calls = {p.args_as_dict().get("label"): p for p in parts if p.part_kind == "tool-call"}
     approved = {a["tool_call_id"] for a in stored["approvals"] if a["decision"] == "approved"}
     results = [part for part in parts if part.part_kind == "tool-return"]
+    answered = {result.tool_call_id for result in results}
+    # A call that an attempt abandoned has the label of the next attempt's, and no result.
+    made = (part for part in parts if part.part_kind == "tool-call")
+    made = sorted(made, key=lambda call: call.tool_call_id in answered)
+    calls = {call.args_as_dict().get("label"): call for call in made}
     for label in stored["tool_runs"]:
         if (call := calls.get(label)) is None:
             yield "call not recorded", label

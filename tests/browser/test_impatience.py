@@ -14,13 +14,17 @@ from tests.support.stored import eventually
 
 pytestmark = IN_SHARED_BROWSER
 
-TAP_TWICE = """async (send) => {
-  const { x, y, width, height } = send.getBoundingClientRect();
-  const tap = () => send.getRootNode().elementFromPoint(x + width / 2, y + height / 2)
-    .closest("button").click();
-  tap();
-  await new Promise((resolve) => setTimeout(resolve, 120));
-  tap();
+# The timers are all set first, so that they keep their order on a busy machine.
+SEND_AND_SOON_TAP_TWICE = """async (send, prompt) => {
+  const [root, { x, y, width, height }] = [send.getRootNode(), send.getBoundingClientRect()];
+  const [first, second] = [450, 600].map((ms) => new Promise((done) => setTimeout(done, ms)));
+  send.click();
+  await first;
+  root.querySelector(".composer textarea").focus();
+  document.execCommand("insertText", false, prompt);
+  send.click();
+  await second;
+  root.elementFromPoint(x + width / 2, y + height / 2).closest("button").click();
 }"""
 
 
@@ -38,14 +42,15 @@ async def held_back(page, pattern):
 
 async def test_a_double_tap_on_send_gives_one_whole_answer(chat, gate):
     await chat.ask("Hello")
-    await chat.field.fill(script(say("One"), hold(gate), say(" answer")))
+    await chat.field.fill("Again")
 
-    await chat.button("Send").evaluate(TAP_TWICE)
+    prompt = script(say("One"), hold(gate), say(" answer"))
+    await chat.button("Send").evaluate(SEND_AND_SOON_TAP_TWICE, prompt)
 
     await expect(chat.answers.last).to_have_text("One")
     gate.touch()
-    await expect(chat.answers).to_have_text(["You said: Hello", "One answer"])
-    assert await Run.objects.acount() == 2
+    await expect(chat.answers).to_have_text(["You said: Hello", "You said: Again", "One answer"])
+    assert await Run.objects.acount() == 3
 
 
 async def test_a_prompt_and_an_upload_stay_with_their_threads(visit):

@@ -16,6 +16,7 @@ export class Composer {
   #field;
   #send;
   #stop;
+  #doubleTapTimer;
 
   constructor(chat, limits) {
     const { view, threads } = chat;
@@ -74,10 +75,16 @@ export class Composer {
     const { draft } = thread;
     if (draft.files.some((file) => !file.id)) throw new Refused("still-uploading");
     if (!canSend(thread)) return;
-    this.#stop.ariaDisabled = true;
-    setTimeout(() => this.#stop.removeAttribute("aria-disabled"), DOUBLE_TAP_MS);
+    this.#disarmStop();
     thread.update({ draft: draft.aside ?? BLANK_DRAFT });
     thread.ask(draft);
+  }
+
+  #disarmStop() {
+    const arm = () => this.#stop.removeAttribute("aria-disabled");
+    this.#stop.ariaDisabled = true;
+    clearTimeout(this.#doubleTapTimer);
+    this.#doubleTapTimer = setTimeout(arm, DOUBLE_TAP_MS);
   }
 
   #draw() {

@@ -35,7 +35,9 @@ MEDIA_ROOT = os.path.join(tempfile.gettempdir(), f"{NAME}_media")
 
 database = dj_database_url.config(default=f"sqlite:///{FILE}")
 if "sqlite" in database["ENGINE"]:
-    database |= {"TEST": {"NAME": FILE}, "OPTIONS": {"init_command": "PRAGMA synchronous=OFF"}}
+    # The tests write beside live runs, as a site does, and so need the mode that a site needs.
+    options = {"init_command": "PRAGMA synchronous=OFF", "transaction_mode": "IMMEDIATE"}
+    database |= {"TEST": {"NAME": FILE}, "OPTIONS": options}
 else:
     database["TEST"] = {"NAME": NAME}
 if "postgresql" in database["ENGINE"]:

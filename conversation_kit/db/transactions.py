@@ -28,16 +28,20 @@ def write_transaction(*, lock: str = "") -> Iterator[None]:
         _mysql_lock(connection, number) if named else nullcontext(),
         transaction.atomic(connection.alias),
     ):
-        if connection.vendor == "sqlite":
-            # A transaction that reads first cannot wait for the write lock, and fails instead.
-            _execute(connection, f"DELETE FROM {Tombstone._meta.db_table} WHERE 0")  # noqa: S608
-        elif connection.vendor == "postgresql":
+        take_sqlites_write_lock()
+        if connection.vendor == "postgresql":
             # A process frozen in here must not hold its row locks beyond its lease.
             sql = "SELECT set_config('idle_in_transaction_session_timeout', %s, true)"
             if lock:
                 sql += f", pg_advisory_xact_lock({LOCK_SPACE}, {number})"
             _execute(connection, sql, str(round(conf.LEASE_SECONDS * 1000)))
         yield
+
+
+def take_sqlites_write_lock() -> None:
+    """Call first in a transaction: one that has read cannot wait for the lock, and fails."""
+    if (connection := kit_connection()).vendor == "sqlite":
+        _execute(connection, f"DELETE FROM {Tombstone._meta.db_table} WHERE 0")  # noqa: S608
 
 
 @contextmanager

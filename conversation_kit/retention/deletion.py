@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from conversation_kit import signals
 from conversation_kit.concurrency import blocking
+from conversation_kit.db.transactions import take_sqlites_write_lock
 from conversation_kit.identity import User
 from conversation_kit.models import Run, Thread, Tombstone
 from conversation_kit.runs import handover, nudge
@@ -17,6 +18,7 @@ from conversation_kit.stores import get_store
 
 def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> None:
     thread_id, now = instance.pk, timezone.now()
+    take_sqlites_write_lock()
     # Waits for a claim or a settle in progress, and keeps later ones out.
     list(Thread.objects.filter(pk=thread_id).select_for_update().values_list("pk"))
     runs = Run.objects.filter(thread=thread_id)
@@ -42,6 +44,7 @@ def before_thread_deleted(instance: Thread, using: str, **kwargs: object) -> Non
 
 
 def before_user_deleted(instance: User, **kwargs: object) -> None:
+    take_sqlites_write_lock()
     handover.release(instance)
 
 

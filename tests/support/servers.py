@@ -43,6 +43,8 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
         keys = ["ENGINE", "NAME", "USER", "PASSWORD", "HOST", "PORT", "OPTIONS"]
         database = {key: connection.settings_dict[key] for key in [*keys, "CONN_HEALTH_CHECKS"]}
+        if connection.vendor == "sqlite":  # Django's default, which must do for the kit's writes.
+            database["OPTIONS"] = database["OPTIONS"] | {"transaction_mode": None}
         self.settings = {
             "DATABASES": {"default": database},
             "MEDIA_ROOT": str(settings.MEDIA_ROOT),

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -15,11 +16,24 @@ T = TypeVar("T")
 
 #: The longest that Stop or a stream waits for the site's code. Nobody notices a pause this short.
 MOMENT_SECONDS = 0.1
+#: Long work goes on for about this long, and then leaves the process to others for as long.
+TURN_SECONDS = 0.005
 
 
 async def give_a_moment(task: asyncio.Future[Any]) -> None:
     """Wait for a task if it is quick, and otherwise leave it running."""
     await asyncio.wait([task], timeout=MOMENT_SECONDS)
+
+
+async def collect_in_turns(items: Iterable[T]) -> list[T]:
+    """``list(items)`` with pauses for other chats, for work that is not safe on a thread."""
+    collected, turn_ends = [], time.monotonic() + TURN_SECONDS
+    for item in items:
+        collected.append(item)
+        if time.monotonic() >= turn_ends:
+            await asyncio.sleep(TURN_SECONDS)
+            turn_ends = time.monotonic() + TURN_SECONDS
+    return collected
 
 
 class Background:

@@ -1,5 +1,6 @@
 """Reading and writing Pydantic AI's message JSON."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import from_json, to_json
 
+from conversation_kit.concurrency.tasks import TURN_SECONDS
 from conversation_kit.text import json_arrays
 from conversation_kit.text.json_values import storable
 
@@ -62,8 +64,11 @@ def _validate(text: str) -> list[ModelMessage]:
     """Take a huge text in slices, since one call holds the GIL and with it every other chat."""
     if len(text) > SLICED_ABOVE:
         with suppress(ValueError, RecursionError):  # The whole text gives the better error.
-            slices = json_arrays.slices(text, SLICE_CHARS)
-            return [m for part in slices for m in ModelMessagesTypeAdapter.validate_json(part)]
+            messages: list[ModelMessage] = []
+            for part in json_arrays.slices(text, SLICE_CHARS):
+                messages += ModelMessagesTypeAdapter.validate_json(part)
+                time.sleep(TURN_SECONDS)  # Or others wait for the GIL after each system call.
+            return messages
     return ModelMessagesTypeAdapter.validate_json(text)
 
 

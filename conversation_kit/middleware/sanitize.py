@@ -22,11 +22,12 @@ from pydantic_ai.messages import (
 )
 
 from conversation_kit import history
+from conversation_kit.concurrency.tasks import collect_in_turns
 from conversation_kit.concurrency.workers import in_site_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.files import inline
-from conversation_kit.history.seeds import SentHistory
+from conversation_kit.history import seeds
 from conversation_kit.requests import RunRequest
 
 from .chain import Handler
@@ -43,12 +44,12 @@ class SanitizeHistoryMiddleware:
         sent = request.untrusted
         if conf.CLIENT_HISTORY == "seed" and not request.stored.messages:
             check_seed(sent.history)
-            request = _seeded(request) if sent.history else request
-        elif isinstance(sent.history, SentHistory):
+            request = await _seeded(request)
+        elif isinstance(sent.history, seeds.SentHistory):
             count = len(sent.history.said)
             logger.debug("Ignored %d client messages on %s", count, request.thread_id)
         if sent.files:
-            turn = _logged(request, "turn", [ModelRequest([UserPromptPart(sent.files)])])
+            turn = await _logged(request, "turn", [ModelRequest([UserPromptPart(sent.files)])])
             prompt = history.prompt_of(turn[0]) if turn else None
             request = replace(request, files=prompt.content if prompt else ())
             # Any more are for the limits to refuse.
@@ -66,16 +67,20 @@ def sanitize(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
     return [history.marked(message, client_supplied=True) for message in rebuilt if message.parts]
 
 
-def _seeded(request: RunRequest) -> RunRequest:
-    seed = _logged(request, "history", [*request.untrusted.history])
+async def _seeded(request: RunRequest) -> RunRequest:
+    if not (sent := await seeds.read(request.untrusted.history)):
+        return request
+    seed = await _logged(request, "history", sent)
     for file in inline.files_in(seed):
         inline.check_allowed(file)
     return replace(request, history=seed)
 
 
-def _logged(request: RunRequest, what: str, sent: Sequence[ModelMessage]) -> list[ModelMessage]:
+async def _logged(
+    request: RunRequest, what: str, sent: Sequence[ModelMessage]
+) -> list[ModelMessage]:
     try:
-        kept = sanitize(sent)
+        kept = await collect_in_turns(clean for message in sent for clean in sanitize([message]))
     except ValueError as error:
         raise Refused("invalid", gettext("A file's address or type is not valid.")) from error
     if dropped := Counter(_kinds(sent)) - Counter(_kinds(kept)):

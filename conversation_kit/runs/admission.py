@@ -11,7 +11,7 @@ from conversation_kit.assistants import BillingAccount, call_hook, get_assistant
 from conversation_kit.concurrency.workers import in_database_thread, in_site_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
-from conversation_kit.history import transcript
+from conversation_kit.history import seeds, transcript
 from conversation_kit.middleware.limits import check_seed
 from conversation_kit.models import Run
 from conversation_kit.requests import RunRequest
@@ -38,7 +38,7 @@ async def admit(request: RunRequest, stored: StoredThread) -> RunRequest:
     await policy.check_may_chat(request)
     if not stored.row and subject is None and subjects.has_subjects(alias):
         await in_site_thread(subjects.check_needs_none, request)
-    if not assistant.allow_attachments and _has_files(request):
+    if not assistant.allow_attachments and await _has_files(request):
         policy.check_may_attach(alias)
     choices = await call_hook(assistant.get_model_choices, request.user)
     if request.model_choice and request.model_choice not in choices:
@@ -78,9 +78,9 @@ async def _completed(request: RunRequest, subject: Any, choices: Any) -> RunRequ
     return request if account == request.account else replace(request, account=account)
 
 
-def _has_files(request: RunRequest) -> bool:
+async def _has_files(request: RunRequest) -> bool:
     may_seed = conf.CLIENT_HISTORY == "seed" and not request.stored.messages
     check_seed(seed := request.untrusted.history if may_seed else ())
-    questions = (message for message in seed if history.prompt_of(message))
+    questions = (message for message in await seeds.read(seed) if history.prompt_of(message))
     seeded = any(transcript.words_and_files(question)[1] for question in questions)
     return bool(request.attachments or request.untrusted.files or seeded)

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -140,7 +139,8 @@ def _with_options(request: RunRequest, sent: object) -> RunRequest:
 def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
     if not (form.prompt.strip() or form.replace or form.attachments or form.resume):
         raise Refused("invalid", gettext("The message is empty."))
-    load = _refusing_bad_messages()(partial(history.load, form.history))
+    said = [*map(_said_in_parts, form.history or ())]
+    load = _refusing_bad_messages()(history.load)  # In one piece, so that an error has its place.
     return replace(
         request,
         prompt=form.prompt,
@@ -148,7 +148,7 @@ def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
         model_choice=form.model or "",
         attachments=form.attachments,
         decisions=[_decision(entry) for entry in form.resume],
-        untrusted=Untrusted(history=seeds.lazy([*map(_said_in_parts, form.history or ())], load)),
+        untrusted=Untrusted(history=seeds.lazy(said, [form.history], load)),
     )
 
 
@@ -162,11 +162,11 @@ def _full_form(form: core.RunAgentInput, sent: list[Any], request: RunRequest) -
     if spoken and isinstance(turn := spoken[-1], core.UserMessage):
         sent = [raw for raw, message in zip(sent, messages, strict=True) if message is not turn]
         messages = [message for message in messages if message is not turn]
-        prompts = [history.prompt_of(message) for message in _loaded([turn])]
+        prompts = [history.prompt_of(message) for message in _loaded(turn)]
         content = next((prompt.content for prompt in prompts if prompt), ())
         items = [content] if isinstance(content, str) else content
         request = replace(request, message_id=turn.id if CLIENT_ID.fullmatch(turn.id) else "")
-    said = (_loaded([m]) for m in reversed(messages) if isinstance(m, core.UserMessage))
+    said = (_loaded(m) for m in reversed(messages) if isinstance(m, core.UserMessage))
     before = next(filter(history.prompt_of, chain.from_iterable(said)), None)
     results = (message for message in messages if isinstance(message, core.ToolMessage))
     return replace(
@@ -176,7 +176,7 @@ def _full_form(form: core.RunAgentInput, sent: list[Any], request: RunRequest) -
         decisions=[_decision(entry) for entry in form.resume or ()],
         tool_results={result.tool_call_id: _result_text(result) for result in results},
         untrusted=Untrusted(
-            history=seeds.lazy([*map(_said_in_content, sent)], partial(_loaded, messages)),
+            history=seeds.lazy([*map(_said_in_content, sent)], messages, _loaded),
             files=[item for item in items if not isinstance(item, str)],
             tools=form.tools or (),
             context=form.context or (),
@@ -200,17 +200,15 @@ def _said_in_parts(message: object) -> object:
 
 
 @_refusing_bad_messages()
-def _loaded(messages: Sequence[core.Message]) -> list[ModelMessage]:
-    loaded: list[ModelMessage] = []
+def _loaded(message: core.Message) -> list[ModelMessage]:
+    if isinstance(message, core.ToolMessage):  # The adapter raises if its call is absent.
+        return [ModelRequest([ToolReturnPart("", "", message.tool_call_id)])]
+    if isinstance(message, core.ActivityMessage):
+        return []
+    # ``encrypted_value`` would let the client make a message load as another kind.
+    plain = message.model_copy(update={"encrypted_value": None})
     with warnings.catch_warnings(action="ignore"):
-        for message in messages:
-            if isinstance(message, core.ToolMessage):  # The adapter raises if its call is absent.
-                loaded.append(ModelRequest([ToolReturnPart("", "", message.tool_call_id)]))
-            elif not isinstance(message, core.ActivityMessage):
-                # ``encrypted_value`` would let the client make a message load as another kind.
-                plain = message.model_copy(update={"encrypted_value": None})
-                loaded += AGUIAdapter.load_messages([plain])
-    return loaded
+        return AGUIAdapter.load_messages([plain])
 
 
 def _result_text(result: core.ToolMessage) -> str:

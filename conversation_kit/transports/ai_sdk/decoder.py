@@ -130,13 +130,13 @@ def as_redo(form: Form, request: RunRequest, stored: Sequence[ModelMessage]) -> 
 
 def _asking(messages: Sequence[Message], request: RunRequest) -> RunRequest:
     *earlier, turn = messages
-    loaded = _loaded([turn])
+    loaded = _loaded(turn)
     prompt, files = transcript.words_and_files(loaded[0]) if loaded else ("", [])
     uploads = [upload for part in turn.parts if (upload := part.upload)]
     if not (prompt.strip() or files or uploads or any(part.url for part in turn.parts)):
         raise Refused("invalid", gettext("The message is empty."))
     said = [[p.text + p.url for p in m.parts if p.type in {"text", "file"}] for m in earlier]
-    seen = seeds.lazy(said, lambda: _loaded(earlier))
+    seen = seeds.lazy(said, earlier, _loaded)
     return replace(
         request,
         prompt=prompt,
@@ -167,10 +167,10 @@ def _result_text(part: Part) -> str:
     return part.output if isinstance(part.output, str) else to_json(part.output).decode()
 
 
-def _loaded(messages: Sequence[Message]) -> list[ModelMessage]:
-    plain = [UIMessage(id=m.id, role=m.role, parts=[*_words_and_files(m)]) for m in messages]
+def _loaded(message: Message) -> list[ModelMessage]:
+    plain = UIMessage(id=message.id, role=message.role, parts=[*_words_and_files(message)])
     try:
-        return VercelAIAdapter.load_messages(plain)
+        return VercelAIAdapter.load_messages([plain])
     except ValueError:  # From Pydantic AI's own checks, quoting the input.
         raise Refused("invalid", gettext("A file's address or type is not valid.")) from None
 

@@ -1,0 +1,18 @@
+"""Work that a server does once as it starts, so that no chat is held up by it later."""
+
+import gc
+from contextlib import suppress
+from functools import cache
+
+from django.utils.module_loading import import_string
+
+from conversation_kit.conf import conf
+
+
+@cache
+def warm_up() -> None:
+    for path in conf.AGENTS.values():
+        with suppress(Exception):  # The system checks say what is wrong, and so will its first run.
+            import_string(path)
+    # A full collection stops every chat, and most of its time goes on the imported libraries.
+    gc.freeze()

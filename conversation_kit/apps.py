@@ -18,7 +18,6 @@ class ConversationKitConfig(AppConfig):
         from .files import conversions
         from .models import ArchivedTurn, Attachment, Thread
         from .retention import deletion
-        from .runs.warming import warm_up
         from .storage import backends
 
         for check in CHECKS:
@@ -29,4 +28,3 @@ class ConversationKitConfig(AppConfig):
         post_save.connect(backends.after_turn_archived, ArchivedTurn)
         user_logged_in.connect(identity.adopt_guest_threads)
         servers.when_serving(runs.serve)
-        servers.when_serving(warm_up)

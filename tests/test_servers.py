@@ -1,15 +1,17 @@
-"""Under Uvicorn, which starts and stops in other ways than Daphne."""
+"""How a server starts and stops, above all Uvicorn, which does so in other ways than Daphne."""
 
 import asyncio
 
 import httpx
+import pytest
 from asgiref.sync import sync_to_async
 
 from conversation_kit.models import Run
-from tests.support.agents import hold, say, script, wait
+from tests.support.agents import call, hold, say, script, wait
 from tests.support.http import URL, events_in, turn
+from tests.support.servers import DAPHNE
 from tests.support.sockets import text_of
-from tests.support.stored import stored_messages, words_of
+from tests.support.stored import eventually, stored_messages, words_of
 
 UVICORN = "-m uvicorn --host 127.0.0.1 --port {port} conversation_kit.asgi:application"
 
@@ -51,3 +53,16 @@ async def test_the_grace_period_with_a_sites_own_router_and_an_open_stream(serve
 
     await asyncio.to_thread(server.process.wait, 30)
     assert words_of(await stored_messages("short"))[-1] == "So far!"
+
+
+@pytest.mark.parametrize("command", [DAPHNE, UVICORN], ids=["daphne", "uvicorn"])
+async def test_a_server_imports_the_agents_as_it_starts_and_freezes_them(serve, connect, command):
+    agents = {"broken": "no.such.agent", "default": "tests.support.warmed.agent"}
+    server = await sync_to_async(serve)(command=command, CONVERSATION_KIT_AGENTS=agents)
+    await eventually(lambda: "The agent is imported." in server.log.read_text())
+
+    socket = await connect(server=server)
+    await socket.send({"prompt": script(call("is_walked"))})
+
+    assert (await socket.until("TOOL_CALL_RESULT"))[-1]["content"] == "false"
+    await socket.until()

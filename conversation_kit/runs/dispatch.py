@@ -31,6 +31,7 @@ from .claim import Claim
 from .execute import Runner
 from .hub import Hub, get_hub
 from .settle import announce
+from .warming import warm_up
 
 SWEEP_SECONDS = 1.0
 #: The most threads that one sweep takes on, so that a backlog does not swamp a process.
@@ -44,6 +45,7 @@ def serve() -> None:
     """Say that the running loop is a server's. Calling it again changes nothing."""
     if (hub := get_hub()).dispatch is None:
         blocking.use_this_loop()
+        warm_up()
         Dispatcher(hub).start()
 
 

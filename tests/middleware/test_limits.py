@@ -6,6 +6,8 @@ import pytest
 from django.utils import timezone
 from pydantic_ai.ui.ag_ui import AGUIAdapter
 
+from conversation_kit.concurrency import tasks
+from conversation_kit.middleware import sanitize
 from conversation_kit.models import Run, Thread
 from tests.support.agents import script, wait
 from tests.support.sockets import text_of
@@ -59,6 +61,27 @@ async def test_a_seed_is_measured_as_sent_and_read_only_if_it_is_used(connect, m
     await socket.send(full_form(3000, "Again"))
     assert (await socket.until())[-1]["type"] == "RUN_FINISHED"
     assert len(loaded) == 2
+
+
+async def test_other_work_goes_on_while_a_seed_is_read_and_sanitized(connect, monkeypatch):
+    socket, order = await connect(), []
+
+    def noted(work):
+        def run(*args, **kwargs):
+            order.append("seed")
+            asyncio.get_running_loop().call_soon(order.append, "other")
+            return work(*args, **kwargs)
+
+        return run
+
+    monkeypatch.setattr(tasks, "TURN_SECONDS", 0)
+    monkeypatch.setattr(AGUIAdapter, "load_messages", noted(AGUIAdapter.load_messages))
+    monkeypatch.setattr(sanitize, "sanitize_messages", noted(sanitize.sanitize_messages))
+    await socket.send(full_form(10, "Hi"))
+    await socket.until()
+
+    assert order[-38:] == ["seed", "other"] * 19
+    assert len(await stored_messages()) == 12
 
 
 @pytest.mark.parametrize("form", ["short", "full"])

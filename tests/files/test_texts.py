@@ -7,6 +7,8 @@ from io import BytesIO
 import docx
 import openpyxl
 import pytest
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pypdf import PdfReader
@@ -76,6 +78,7 @@ def test_utf8_is_always_itself(text):
 def test_the_senders_language_settles_a_latin_code_page_and_an_export_keeps_it(
     customer, settings, tmp_path
 ):
+    settings.LANGUAGES = [("en", "English")]
     upload = customer.upload(POLISH.encode("cp1250"), "a.csv", accept_language="pl,en;q=0.8")
     assert POLISH in customer.ask("Look", upload)
 
@@ -113,7 +116,15 @@ def test_a_cell_means_what_excel_shows():
     cells = {
         (0.075, "0.0%"): "7.5%",
         (1234.5, '"£"#,##0.00'): "£1234.5",
-        (38, "#,##0.00 [$€-407]"): "€38",
+        (38, "#,##0.00 [$€-407]"): "38 €",
+        (-38, '"R$" #,##0.00;("R$" #,##0.00)'): "R$ -38",
+        (38, r'#,##0.00\ "zł"'): "38 zł",
+        (120, r'_-* #,##0.00\ _€_-;\-* #,##0.00\ _€_-;_-* "-"??\ _€_-;_-@_-'): "120",
+        (5, r"#,##0_%_);\(#,##0\)_%"): "5",
+        (-5, "+0;-0"): "-5",
+        (2_500_000, '0.0,,"M"'): "2500000",
+        (1310100, r"00000\-000"): "01310-100",
+        (45000, 31): "2023-03-15",
         (501, "00000"): "00501",
         (0.1 + 0.2, "General"): "0.3",
         (4006381333931, "0"): "4006381333931",
@@ -158,6 +169,36 @@ def test_a_document_with_a_table(customer):
         "Within <30> days.",
         "- Keep the box",
         "| Item | Price |\n| Teapot | £38 |\n|  | £9 \\| £12 |",
+    ]
+
+
+def test_clauses_have_the_numbers_that_word_shows():
+    document = docx.Document()
+    levels = [("decimal", "%1."), ("lowerLetter", "%1(%2)"), ("upperRoman", "%3)")]
+    kind = "".join(
+        f'<w:lvl w:ilvl="{depth}"><w:start w:val="1"/><w:numFmt w:val="{spelling}"/>'
+        f'<w:lvlText w:val="{label}"/></w:lvl>'
+        for depth, (spelling, label) in enumerate(levels)
+    )
+    restart = '<w:lvlOverride w:ilvl="0"><w:startOverride w:val="7"/></w:lvlOverride>'
+    for xml in [
+        f'<w:abstractNum {nsdecls("w")} w:abstractNumId="90">{kind}</w:abstractNum>',
+        f'<w:num {nsdecls("w")} w:numId="91"><w:abstractNumId w:val="90"/></w:num>',
+        f'<w:num {nsdecls("w")} w:numId="92"><w:abstractNumId w:val="90"/>{restart}</w:num>',
+    ]:
+        document.part.numbering_part.element.append(parse_xml(xml))
+    places = [(91, 0), (91, 1), (91, 1), *[(91, 2)] * 4, (91, 0), (91, 1), (92, 0), (92, 0)]
+    for list_id, depth in places:
+        place = document.add_paragraph("x")._p.get_or_add_pPr().get_or_add_numPr()
+        place.get_or_add_numId().val, place.get_or_add_ilvl().val = list_id, depth
+    for title in ["Payment", "Delivery"]:
+        document.add_paragraph(title, style="List Number")
+        document.add_paragraph("Terms.")
+    document.save(buffer := BytesIO())
+
+    assert text_in(buffer.getvalue()).replace(" x", "").split("\n\n") == [
+        *["1.", "1(a)", "1(b)", "I)", "II)", "III)", "IV)", "2.", "2(a)", "7.", "8."],
+        *["1. Payment", "Terms.", "2. Delivery", "Terms."],
     ]
 
 

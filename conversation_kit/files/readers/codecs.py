@@ -1,5 +1,7 @@
 """The encodings that Excel and Windows write, and which of them a file may be in."""
 
+import re
+
 #: By codec, with the name that people know it by. UTF-8 needs no mention.
 NAMES = {
     "ascii": "",
@@ -17,14 +19,14 @@ NAMES = {
     **{f"cp{page}": f"Windows-{page}" for page in range(1250, 1258)},
 }
 
-CENTRAL_EUROPEAN = {"bs", "cs", "hr", "hu", "pl", "ro", "sk", "sl", "sq"}
+CENTRAL_EUROPEAN = {"bs", "cs", "hr", "hu", "pl", "ro", "sk", "sl", "sq", "sr"}
 BALTIC = {"et", "lt", "lv"}
 TURKIC = {"az", "tr"}
 
 
 def for_language(language: str) -> list[str]:
     """The Latin code pages are too much alike to tell apart: one's "£38" is another's "Ł38"."""
-    language = language.partition("-")[0]
+    language = re.split("[-,;]", language.lower())[0]  # It may be a whole Accept-Language.
     unlikely = {
         "cp1250": language not in CENTRAL_EUROPEAN,
         "cp1252": language in TURKIC,

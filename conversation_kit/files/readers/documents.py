@@ -7,13 +7,15 @@ from xml.etree.ElementTree import Element
 import mammoth
 from defusedxml.ElementTree import fromstring
 
+from .numbering import with_numbers_written
+
 HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
 LISTS = {"ul", "ol"}
 
 
 def document_text(data: bytes) -> str:
     html = mammoth.convert_to_html(
-        BytesIO(data),
+        BytesIO(with_numbers_written(data)),
         convert_image=mammoth.images.img_element(lambda image: {}),
         include_embedded_style_map=False,
     ).value

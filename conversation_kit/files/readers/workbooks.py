@@ -10,14 +10,17 @@ from typing import Any
 from zipfile import ZipFile
 
 from openpyxl import load_workbook
+from openpyxl.styles.numbers import BUILTIN_FORMATS
 
 from .base import MAX_CELLS, Unreadable
+from .number_formats import REGIONAL_DATES, formatted
 
 CELL = re.compile(rb"<(?:\w+:)?c[ >/]")
 #: Excel stores each formula's result. Programs that write workbooks often do not.
 NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
-#: In a number format: ``[$€-407]`` or a bare sign, but not the locale ``[$-409]``.
-CURRENCY = re.compile(r"\[\$([^-\]]+)|(?<!\[)([$£€¥₹₩₽])")
+
+# The readers have a process of their own, so the site's use of this table is not affected.
+BUILTIN_FORMATS.update(dict.fromkeys(REGIONAL_DATES, "yyyy-mm-dd"))
 
 
 def workbook_text(data: bytes, archive: ZipFile) -> str:
@@ -78,7 +81,7 @@ def _shown(cell: Any) -> str:
         case bool(value):
             return str(value).upper()
         case int(value) | float(value):
-            return _number(value, cell.number_format)
+            return formatted(value, cell.number_format)
         case datetime() as value:
             return str(value.date() if value.time() == time() else value)
         case timedelta() as value:
@@ -86,14 +89,3 @@ def _shown(cell: Any) -> str:
             return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         case value:
             return str(getattr(value, "text", value))  # An array formula is an object.
-
-
-def _number(value: float, number_format: str) -> str:
-    """Keep every digit, and those parts of the format that change the meaning."""
-    if "%" in re.sub(r'"[^"]*"|\\.', "", number_format):
-        return f"{value * 100:.15g}%"
-    if re.fullmatch("00+", number_format) and value == int(value):
-        return f"{int(value):0{len(number_format)}}"
-    digits = str(value) if isinstance(value, int) else f"{value:.15g}"  # Excel's own precision.
-    currency = CURRENCY.search(number_format)
-    return f"{currency[1] or currency[2]}{digits}" if currency else digits

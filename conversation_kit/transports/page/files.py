@@ -7,7 +7,7 @@ from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils.http import content_disposition_header
-from django.utils.translation import get_language_from_request
+from django.utils.translation import get_language
 
 from conversation_kit.access import policy
 from conversation_kit.db.transactions import write_transaction
@@ -26,7 +26,7 @@ from .threads import readable_entry
 def upload(request: HttpRequest, identity: Identity) -> HttpResponse:
     policy.check_may_attach(request.GET.get("agent", ""))
     # The browser's language, even on a site that is not translated.
-    likely = codecs.for_language(get_language_from_request(request))
+    likely = codecs.for_language(request.headers.get("Accept-Language") or get_language() or "")
     attachment = uploads.store(_sent_file(request), identity, likely)
     url = reverse("conversation_kit:attachment", args=[attachment.pk])
     about = {

@@ -72,6 +72,10 @@ def test_the_result_needs_no_escaping_in_a_template():
         "f(**a) and g(**b)",
         "src/*.py, lib/*.js, a/**/b/**/c and __init__.py",
         r"C:\_old\*.txt and \\server\share",
+        r"%USERPROFILE%\.ssh, C:\Users\John Smith\.ssh\config and ..\..\src",
+        'COUNT(*) and COUNT(*), "*" and "*"',
+        "SELECT a.*, b.*, c.* FROM a",
+        "Key: $$ = moderate; Luigi's is $$.",
         ">5 kg",
         r"a lone \) or \(",
     ],
@@ -164,6 +168,10 @@ def test_latex_becomes_mathml(text, symbols, is_block):
     parsed = Parsed(text)
     assert (parsed.text, parsed.tags.count("math")) == (symbols, 1)
     assert (("display", "block") in parsed.attributes) == is_block
+
+
+def test_a_gap_between_rows_is_not_drawn():
+    assert Parsed(r"\[\begin{matrix} 1 \\[6pt] 2 \end{matrix}\]").text == "12"
 
 
 def test_a_formulas_lines_are_kept_apart():

@@ -44,6 +44,7 @@ STYLES = {
 DEFINITION = re.compile(r"\\(?:(?:new|renew|provide)command|[egx]?def|let)(?![A-Za-z])")
 ENTITY = re.compile(r"&\w+;")
 PERCENT = re.compile(r"(?<!\\)%")
+ROW_GAP = re.compile(r"(?<=\\\\)\[-?[\d.]+ ?(?:pt|e[mx]|[mc]m|in|px)\]")
 EQUATION_TAG = re.compile(r"\\tag\{([^{}]*)\}")
 
 
@@ -61,6 +62,7 @@ def _convert(latex: str, is_block: bool) -> str | None:
         return None
     latex = PERCENT.sub(r"\\%", latex)  # Or "5% of 80" would be 5 and a comment.
     latex = EQUATION_TAG.sub(r"\\qquad\\text{(\1)}", latex)
+    latex = ROW_GAP.sub("", latex)  # The converter would draw the "[6pt]" of "\\[6pt]".
     latex = latex.replace("{split}", "{aligned}")  # The converter knows only the second name.
     if "\\\\" in latex:  # Outside an environment, the lines would be run together.
         latex = rf"\begin{{gathered}}{latex}\end{{gathered}}"

@@ -19,7 +19,7 @@ def steps_in(messages: Sequence[ModelMessage]) -> Iterator[Step]:
         if not isinstance(message, ModelResponse) or message.state == "interrupted":
             continue
         if any(call.tool_kind != "output" for call in message.tool_calls):
-            yield [message, *_results_after(messages, index)]
+            yield [message, *results_after(messages, index)]
 
 
 def results_in(messages: Sequence[ModelMessage]) -> list[ToolReturnPart]:
@@ -39,7 +39,7 @@ def carried(message: ModelMessage, run_id: str) -> ModelMessage:
     return replace(marked(bare, carried=True), run_id=run_id)
 
 
-def _results_after(messages: Sequence[ModelMessage], index: int) -> Iterator[ModelMessage]:
+def results_after(messages: Sequence[ModelMessage], index: int) -> Iterator[ModelMessage]:
     for later in range(index + 1, len(messages)):
         if is_aside(message := messages[later]):
             continue

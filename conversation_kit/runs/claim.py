@@ -141,17 +141,18 @@ def _new_turn(request: RunRequest, run: Run, resent: int | None) -> Claim:
     past, key = request.stored.messages, str(run.key)
     text, files = _words_and_files(request)
     message_id, kept = request.message_id if resent is None else "", []
+    opening: list[ModelMessage] = [] if request.stored.messages else [*request.history]
     if again := redo.redo_of(request, resent):
         policy.check_may_redo(request.agent)
         text = text or ([again.text] if again.text else [])
         files = [*again.files, *(file for file in files if file not in again.files)]
         run.replaces = history.prompt_id(past[again.index], again.index)
         past, message_id = past[: again.index], request.message_id
+        opening += [steps.carried(message, key) for message in again.owed]
         kept = [steps.carried(message, key) for step in again.steps for message in step]
 
     known = approvals.deny_pending(request)
-    opening: list[ModelMessage] = [] if request.stored.messages else [*request.history]
-    if calls := history.unanswered_calls(past):
+    if past and (calls := history.unanswered_calls([*past, *opening])):
         opening.append(replace(history.closing_results(calls, known), run_id=key))
     opening += [question(text, files, key, message_id), *kept]
     return Claim(run=run, request=request, past=past, opening=opening)

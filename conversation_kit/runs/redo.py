@@ -9,7 +9,7 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, UserContent
 from conversation_kit import history
 from conversation_kit.exceptions import Refused
 from conversation_kit.history import asides, transcript
-from conversation_kit.history.steps import Step, may_have_run, results_in, steps_in
+from conversation_kit.history.steps import Step, may_have_run, results_after, results_in, steps_in
 from conversation_kit.models import Approval
 from conversation_kit.models.runs import CUT_SHORT
 from conversation_kit.requests import RunRequest
@@ -27,6 +27,8 @@ class Redo:
     files: Sequence[UserContent]
     #: The steps that the new answer goes on from.
     steps: Sequence[Step]
+    #: The results of calls that were waiting when the question was put to a person.
+    owed: Sequence[ModelMessage]
 
 
 def redo_of(request: RunRequest, resent: int | None) -> Redo | None:
@@ -49,7 +51,9 @@ def redo_of(request: RunRequest, resent: int | None) -> Redo | None:
     is_retry = is_same and (_was_cut_short(messages) or not request.replace)
     steps = [step for step in steps_in(messages[index:]) if results_in(step)]
     kept = steps if is_retry else _lasting(steps, request.thread_id)
-    return Redo(index=index, text=text, files=files, steps=[_closed(s, request) for s in kept])
+    owed = [*results_after(messages, index)] if asides.is_aside(messages[index]) else []
+    closed = [_closed(step, request) for step in kept]
+    return Redo(index=index, text=text, files=files, steps=closed, owed=owed)
 
 
 def find_resent(request: RunRequest) -> int | None:

@@ -17,7 +17,7 @@ from tests.support import agents
 from tests.support.agents import call, hold, say, script
 from tests.support.crashes import crash
 from tests.support.sockets import text_of, types_of
-from tests.support.stored import eventually, stored_messages, words_of
+from tests.support.stored import eventually, parts_of, stored_messages, words_of
 
 
 async def test_from_a_tool_to_a_person_and_back(any_store, connect, user, staff, use_agent):
@@ -132,4 +132,23 @@ async def test_an_approval_keeps_and_redoing_is_refused(connect, staff):
 
     await sync_to_async(chat.hand_back)("t")
     assert "refunded 1" in str(await socket.answer(interrupt, approved=True))
+    assert await ToolRun.objects.acount() == 1
+
+
+async def test_regenerating_a_message_to_staff_keeps_the_result_that_came_after_it(connect, staff):
+    socket = await connect()
+    [asked] = (await socket.ask(script(call("refund", label="a"))))[-1]["outcome"]["interrupts"]
+    await chat.ahand_over("t")
+    await socket.ask("Anyone?")
+    await chat.ahand_back("t")
+    await chat.aapprove("t", asked["id"], by=staff)
+
+    for _ in range(2):
+        socket = await connect()
+        *_, asked_staff = [m["id"] for m in socket.thread["messages"] if m["role"] == "user"]
+        *_, ended = await socket.ask("", replace=asked_staff)
+
+        assert ended["type"] == "RUN_FINISHED"
+        for messages in [await stored_messages(), agents.requests[-1]]:
+            assert [part.content for part in parts_of(messages, "tool-return")] == ["refunded 1"]
     assert await ToolRun.objects.acount() == 1

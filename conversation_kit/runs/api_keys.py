@@ -3,8 +3,9 @@
 import logging
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
@@ -29,7 +30,10 @@ def log_failure(summary: str, error: Exception, model: object) -> None:
 
 
 def _keys_of(model: object) -> Iterator[str]:
-    if isinstance(model, FallbackModel):
+    if isinstance(model, str):  # Its provider takes the key from the environment.
+        with suppress(Exception):  # This may be the very error that is being reported.
+            yield from _keys_of(infer_model(model))
+    elif isinstance(model, FallbackModel):
         for each in model.models:
             yield from _keys_of(each)
     elif isinstance(model, WrapperModel):

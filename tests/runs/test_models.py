@@ -115,11 +115,18 @@ async def test_a_thread_goes_on_across_providers(use_agent, connect, monkeypatch
             assert text_of(await socket.ask("Hi")) == f"From {name}", provider.refusals
 
 
-async def test_a_key_that_an_error_quotes_is_not_kept(use_agent, connect, monkeypatch, caplog):
+@pytest.mark.parametrize("by_name", [False, True])
+async def test_a_key_that_an_error_quotes_is_not_kept(
+    use_agent, connect, monkeypatch, caplog, by_name
+):
     use_agent(Choosing)
     with Provider("openai-chat") as provider:
         model = provider.model()
         model.client.api_key = key = "sk-of-one-organization"
+        if by_name:
+            model = "openai-chat:gpt-4o"
+            monkeypatch.setenv("OPENAI_API_KEY", key)
+            monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
         monkeypatch.setattr(Choosing, "get_language_model", lambda *_: model)
         provider.script(HttpError(401, f"Incorrect key: {key}"))
 

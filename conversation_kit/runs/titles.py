@@ -11,7 +11,7 @@ from conversation_kit.assistants import call_hook, get_assistant, is_default
 from conversation_kit.billing import recording
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.db.transactions import write_transaction
-from conversation_kit.history import transcript
+from conversation_kit.history import asides, transcript
 from conversation_kit.models import Run, Thread
 from conversation_kit.models.runs import answers
 from conversation_kit.requests import RunRequest
@@ -50,10 +50,17 @@ async def _write(hub: Hub, run: Run, request: RunRequest, added: Sequence[ModelM
             return
         async with asyncio.timeout(TIMEOUT_SECONDS):
             response = await model_request(model, [_question(messages)])
-        if await in_database_thread(_save, run, response, transcript.title_of(messages)):
+        if await in_database_thread(_save, run, response, _quoted_title(messages)):
             hub.changed(request.thread_id)
     except Exception as error:
         api_keys.log_failure(f"Thread {request.thread_id} got no title", error, model)
+
+
+def _quoted_title(messages: Sequence[ModelMessage]) -> str:
+    """Return the title that the thread has unless somebody has changed it."""
+    if isinstance(first := messages[0], ModelResponse) and asides.is_post(first):
+        return as_title(first.text or "")
+    return transcript.title_of(messages)
 
 
 def _question(messages: Sequence[ModelMessage]) -> ModelRequest:

@@ -49,6 +49,15 @@ async def test_it_follows_the_first_answer_and_is_shown_and_counted(namer, conne
     assert (spend.model, spend.input_tokens, await Run.objects.acount()) == ("namer", 30, 2)
 
 
+async def test_it_replaces_the_title_that_an_opening_post_gave(namer, hub, user):
+    await chat.apost("t", "Your parcel has shipped", user=user)
+    namer.go.set()
+
+    await chat.aask("t", "It has not come", user=user)
+
+    await eventually(Thread.objects.filter(title="Late parcel").exists)
+
+
 @pytest.mark.parametrize("meanwhile", ["renamed", "set by the site", "deleted"])
 async def test_what_happened_meanwhile_stands(namer, hub, user, async_client, meanwhile):
     await chat.aask("t", "Hi", user=user)

@@ -15,7 +15,7 @@ from .billing.ledger import GROUPS, Ledger, Total
 from .db.dates import midnight
 from .exceptions import ThreadNotFound
 from .identity import Identity, User
-from .models import Spend
+from .models import Run, Spend
 from .models.runs import answers
 
 __all__ = ["Total", "arecord", "record", "total", "totals"]
@@ -56,7 +56,7 @@ def record(
     columns = recording.columns(model, used)
     if thread_id is None:
         spend = Spend(**columns)
-    elif run := answers().filter(thread=str(thread_id)).defer("prompt", "checkpoint").last():
+    elif run := _latest_run(str(thread_id)):
         spend = recording.beside(run, **columns)
     else:
         raise ThreadNotFound(str(thread_id))
@@ -70,6 +70,12 @@ def record(
 async def arecord(**arguments: Any) -> None:
     """The async form of ``record``."""
     await sync_to_async(record)(**arguments)
+
+
+def _latest_run(thread_id: str) -> Run | None:
+    runs = answers().filter(thread=thread_id).defer("prompt", "checkpoint")
+    # A prompt that was refused after it had waited leaves a run that nobody pays for.
+    return runs.exclude(payer="", account="").last() or runs.last()
 
 
 def _ledger(*, since: date | None = None, until: date | None = None, **exact: Any) -> Ledger:

@@ -24,6 +24,13 @@ class SubjectLost(ThreadNotFound):
     """The thread is theirs, but what it is about no longer is."""
 
 
+def owner_lost_subject() -> Refused:
+    """What ``SubjectLost`` means to someone who acts on the thread, and is not its owner."""
+    return Refused(
+        "forbidden", gettext("The chat's owner no longer has access to what it is about.")
+    )
+
+
 def has_subjects(alias: str) -> bool:
     return alias in conf.AGENTS and not is_default(get_assistant(alias).get_subjects)
 

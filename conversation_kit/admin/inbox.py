@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Case, Exists, F, OuterRef, QuerySet, Subquery, When
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Subquery, When
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 from django.utils.html import format_html
@@ -93,9 +93,8 @@ class InboxAdmin(ListOnlyAdmin):
 
 
 def _unanswered_since() -> Subquery:
-    """When the owner first wrote after staff last did."""
-    replies = Run.objects.filter(thread=OuterRef("thread"), pk__gt=OuterRef("pk")).exclude(
-        author=None
-    )
+    """When the owner first wrote after staff or the assistant last did."""
+    is_reply = Q(author__isnull=False) | Q(kind=Run.Kind.ANSWER)
+    replies = Run.objects.filter(is_reply, thread=OuterRef("thread"), pk__gt=OuterRef("pk"))
     said = Run.objects.filter(~Exists(replies), thread=OuterRef("pk"), kind=Run.Kind.MESSAGE)
     return Subquery(said.order_by("pk").values("started_at")[:1])

@@ -10,6 +10,7 @@ from django.urls import URLPattern, path
 from django.views.decorators.http import require_POST
 
 from conversation_kit import chat
+from conversation_kit.access.subjects import SubjectLost, owner_lost_subject
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.models import Thread
 
@@ -76,11 +77,16 @@ class ThreadReplies(ThreadPages):
         """Go back to the reply box. A refused reply is still in it."""
         try:
             act()
+        except SubjectLost:
+            return self._refused(request, thread, owner_lost_subject())
         except ThreadNotFound:
             return self._gone(request)
         except Refused as refusal:
-            context = {"reply_error": refusal.message, "draft": request.POST.get("text", "")}
-            return self._page(request, self.get_object(request, thread.pk) or thread, context)
+            return self._refused(request, thread, refusal)
         response = self._redirect(request, "change", quote(thread.pk))
         response["Location"] += "#reply"
         return response
+
+    def _refused(self, request: HttpRequest, thread: Thread, refusal: Refused) -> HttpResponse:
+        context = {"reply_error": refusal.message, "draft": request.POST.get("text", "")}
+        return self._page(request, self.get_object(request, thread.pk) or thread, context)

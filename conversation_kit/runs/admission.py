@@ -64,8 +64,7 @@ async def _subject(request: RunRequest, *, is_owner_here: bool) -> Any:
     except subjects.SubjectLost:
         if is_owner_here:
             raise
-        message = gettext("The chat's owner no longer has access to what it is about.")
-        raise Refused("forbidden", message) from None
+        raise subjects.owner_lost_subject() from None
 
 
 async def _completed(request: RunRequest, subject: Any, choices: Any) -> RunRequest:

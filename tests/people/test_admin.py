@@ -37,6 +37,16 @@ def only_t(user, threads):
     return threads.filter(pk="t")
 
 
+def test_a_message_from_an_earlier_handover_does_not_wait(boss, user, staff):
+    chat.hand_over("t")
+    chat.ask("t", "Anyone?")
+    chat.hand_back("t")
+    chat.ask("t", "The assistant answers this")
+    chat.take_over("t", by=staff)
+
+    assert [row.waiting_since for row in boss.get(INBOX).context["cl"].result_list] == [None]
+
+
 def test_the_longest_wait_comes_first(boss, user, staff, settings):
     chat.ask("own", script(call("refund", label="small")), user=user)
     for name in ["answered", "asked", "wrote"]:

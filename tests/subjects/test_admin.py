@@ -1,5 +1,7 @@
 """Subjects in the admin, and what staff of one organization reach of another's."""
 
+import uuid
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -106,3 +108,21 @@ def test_a_scope_that_returns_nothing_refuses(acme, monkeypatch):
 
     with pytest.raises(TypeError, match="STAFF_SCOPE"):
         signed_in(acme.staff).get(THREADS)
+
+
+def test_a_reply_is_kept_when_the_owner_has_lost_the_subject(acme):
+    acme.row.members.remove(acme.customer)
+    form = {"text": "A long reply", "post_id": uuid.uuid4()}
+
+    page = signed_in(acme.staff).post(f"{THREADS}{acme.row.name}/reply/", form).text
+
+    assert "A long reply" in page and "no longer has access" in page
+
+
+def test_other_spend_is_billed_past_a_prompt_that_was_refused(acme):
+    name = acme.row.name
+    add_run(Thread.objects.get(pk=name), status="failed", error_code="over_budget", payer="")
+
+    usage.record(model="later", input_tokens=5, thread_id=name)
+
+    assert list(usage.totals("account", model="later")) == [name]

@@ -18,7 +18,7 @@ from .conf import conf
 from .exceptions import RunFailed
 from .history import endings, transcript
 from .identity import Identity, User
-from .models import Feedback, Thread
+from .models import Feedback, Run, Thread
 from .requests import RunRequest
 from .runs import approvals, failures, trial
 from .runs.events import open_calls
@@ -40,6 +40,7 @@ class Question:
     user: User = field(default=None, kw_only=True)
     agent: str = field(default="default", kw_only=True)
     subject: Model | None = field(default=None, kw_only=True)
+    model_choice: str = field(default="", kw_only=True)
     #: The thread that it was asked in, which has its uploads.
     thread_id: str = field(default="", kw_only=True)
 
@@ -82,6 +83,7 @@ async def aask(question: Question) -> Answer:
         subject=question.subject,
         subject_key=checked.subject_key(question.subject),
         prompt=checked.text("prompt", question.prompt),
+        model_choice=question.model_choice,
     )
     past = list(question.history)
     if calls := history.unanswered_calls(past):
@@ -110,6 +112,12 @@ async def aask(question: Question) -> Answer:
     )
 
 
+def _model_choice(thread_id: str, answer: ModelMessage) -> str:
+    chosen = Run.objects.filter(thread=thread_id).exclude(model_choice="")
+    by_run = {str(key): choice for key, choice in chosen.values_list("key", "model_choice")}
+    return by_run.get(answer.run_id or "", "")
+
+
 def _rating(row: Feedback) -> Rating | None:
     if (found := archive.find(row.thread_id, row.message_id)) is None:
         return None
@@ -124,6 +132,7 @@ def _rating(row: Feedback) -> Rating | None:
         user=row.thread.owner,
         agent=row.thread.agent,
         subject=row.thread.subject,
+        model_choice=_model_choice(row.thread_id, messages[answer.position[0]]),
         thread_id=row.thread_id,
     )
     return Rating(

@@ -100,3 +100,30 @@ def test_hooks_middleware_approvals_and_failures_are_real(user, settings, monkey
     monkeypatch.setattr(agents.Scripted, "can_chat", lambda self, user: False)
     with pytest.raises(Refused, match="forbidden"):
         ask("Hi")
+
+
+def tagging(get_response):
+    async def middleware(request):
+        return await get_response(replace(request, prompt=f"[vip] {request.prompt}"))
+
+    return middleware
+
+
+async def test_a_rated_question_is_asked_as_it_was(connect, use_agent, settings):
+    settings.CONVERSATION_KIT_MIDDLEWARE = [f"{__name__}.tagging"]
+    chosen = []
+
+    class Choosing(agents.Scripted):
+        def get_model_choices(self, user):
+            return {"fast": "Fast", "deep": "Deep"}
+
+        def get_language_model(self, request):
+            chosen.append(request.model_choice)
+
+    use_agent(Choosing)
+    await (await connect()).ask("Hi", model="deep")
+    await sync_to_async(rate_last)("t")
+    [rated] = await sync_to_async(lambda: list(evals.ratings()))()
+
+    assert (await evals.aask(rated.question)).text == rated.answer == "You said: [vip] Hi"
+    assert chosen == ["deep", "deep"]

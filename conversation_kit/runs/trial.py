@@ -1,6 +1,7 @@
 """Answering a request with the site's hooks and middleware, and storing nothing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai.capabilities import AbstractCapability
@@ -35,14 +36,16 @@ class Trial(AgentCall):
 
 
 async def prepare(
-    request: RunRequest, past: Sequence[ModelMessage], files: Sequence[UserContent], files_of: str
+    request: RunRequest, past: Sequence[ModelMessage], files: Sequence[UserContent], asked_in: str
 ) -> Trial:
     """Rates and budgets are checked in a claim's transaction, so none applies."""
     request = await admit(request, StoredThread(history=ParsedHistory(messages=past)))
-    request = await chain(tuple(conf.MIDDLEWARE), _as_it_is)(request)
+    passed = await chain(tuple(conf.MIDDLEWARE), _as_it_is)(request)
+    # A thread's question has the middleware's changes already.
+    request = replace(passed, prompt=request.prompt) if asked_in else passed
     run, words = Run(client_id=request.run_id), [request.prompt] if request.prompt.strip() else []
     opening = [question(words, list(files), str(run.key), "")]
-    return Trial(Claim(run=run, request=request, past=past, opening=opening), files_of)
+    return Trial(Claim(run=run, request=request, past=past, opening=opening), asked_in)
 
 
 async def _as_it_is(request: RunRequest) -> RunRequest:

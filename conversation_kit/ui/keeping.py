@@ -35,7 +35,7 @@ def _kept(items: Sequence[Any], thread_id: str) -> list[Any]:
         logger.warning("A tool on thread %s gave more cards and sources than fit", thread_id)
     # Data that a tool passes on from elsewhere must not pass for a card.
     own = [item for item in items if not (isinstance(item, Item) or activities.is_dumped(item))]
-    return [*own, *map(activities.dump, stored)]
+    return [*own, *map(activities.dump, activities.shown(stored))]
 
 
 def _stored(item: Item, thread_id: str) -> Activity:

@@ -144,6 +144,7 @@ def test_a_faulty_card_costs_only_itself(user, tool_showing, caplog, card, logge
     assert (lost, whole in admin_page()) == (LOST, True)
     assert "Order A-1" in whole
     assert logged in caplog.text
+    assert len(Thread.objects.get().conversation) < activities.MAX_BYTES
 
 
 async def test_large_cards_beside_a_large_result_fit_in_frames(connect, tool_showing):

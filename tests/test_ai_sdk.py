@@ -4,8 +4,9 @@ import pytest
 from django.test import AsyncClient, Client
 
 from conversation_kit import chat
-from conversation_kit.history import paging
+from conversation_kit.history import paging, transcript
 from conversation_kit.models import Run, Thread
+from tests.support import showing
 from tests.support.agents import call, say, script, wait
 from tests.support.callers import settled_sync_calls  # noqa: F401
 from tests.support.http import Stream, events_in, post
@@ -139,3 +140,22 @@ def test_under_wsgi(user):
     assert response["X-Vercel-AI-UI-Message-Stream"] == "v1"
     assert b'"finishReason":"stop"' in b"".join(response.streaming_content)
     assert len(client.get(f"{URL}t/messages").json()["messages"]) == 2
+
+
+async def test_a_refused_first_prompt_does_not_come_back_as_a_seed(browser, settings):
+    settings.CONVERSATION_KIT_MAX_PROMPT_CHARS = 5
+    refused = question("Far too long")
+    assert await send(browser, refused) == "too_large"
+
+    await send(browser, refused, question("Hi", "second"))
+
+    assert words_of(await stored_messages()) == ["Hi", "You said: Hi"]
+
+
+async def test_a_structured_output_can_be_rated(browser, use_agent):
+    use_agent(showing.judge)
+    chunks = await send(browser, question(script(call("final_result", refund=True))))
+
+    rated = transcript.entries(await stored_messages())[-1]
+    [_, stored] = (await browser.get(f"{URL}t/messages")).json()["messages"]
+    assert chunks[-1]["messageMetadata"] == stored["metadata"] == {"answerId": rated.id}

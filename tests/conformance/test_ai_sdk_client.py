@@ -13,6 +13,7 @@ from asgiref.sync import sync_to_async
 from pydantic_ai import Agent, ModelHTTPError, RunContext, ToolReturn
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
+from conversation_kit import chat as python_chat
 from conversation_kit.assistants import Assistant
 from conversation_kit.ui import Card, Download, Source, progress
 from tests.accounts.models import ToolRun
@@ -143,6 +144,22 @@ async def test_approvals_go_on_in_the_same_message_across_reloads(chat, gate):
     assert await chat() == ["refunded 1", "output-denied", "One of two"]
     assert chat.messages == chat.stored
     assert [run.label async for run in ToolRun.objects.all()] == ["a"]
+
+
+async def test_an_approval_is_answered_beside_staffs_and_after_a_handover(chat, staff):
+    calls = call("refund", label="small"), call("refund", label="big", amount=500)
+    await chat.ask(*calls)
+    await python_chat.aapprove("t", chat.messages[-1]["parts"][1]["approval"]["id"], by=staff)
+    await python_chat.ahand_over("t")
+    await chat("sendMessage", {"text": "Anyone?"})
+    await python_chat.ahand_back("t")
+
+    assert await chat("reload") == ["approval-requested"]
+    await chat.decide(0, approved=True)
+
+    assert (await ToolRun.objects.acount(), chat.error) == (2, None)
+    assert chat.passing[-1]["data"]["messages"] == chat.stored
+    assert outline(chat.stored[-1]) == ["You said: Anyone?"]
 
 
 async def test_a_new_question_closes_an_approval_and_the_thread_is_sent(chat):

@@ -5,7 +5,6 @@ import { createInterface } from "node:readline";
 import { Chat } from "@ai-sdk/react";
 import {
   DefaultChatTransport,
-  lastAssistantMessageIsCompleteWithApprovalResponses,
   lastAssistantMessageIsCompleteWithToolCalls,
   validateUIMessages,
 } from "ai";
@@ -28,7 +27,7 @@ async function reload() {
     messages: await stored(),
     transport: new DefaultChatTransport({ api, headers: { Cookie }, body: { tools } }),
     sendAutomaticallyWhen: (state) =>
-      lastAssistantMessageIsCompleteWithApprovalResponses(state) ||
+      state.messages.at(-1).parts.some((part) => part.state === "approval-responded") ||
       lastAssistantMessageIsCompleteWithToolCalls(state),
     onToolCall({ toolCall: { toolName, toolCallId } }) {
       chat.addToolOutput({ tool: toolName, toolCallId, output: { city: "Oslo" } });

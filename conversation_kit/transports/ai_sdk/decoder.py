@@ -135,6 +135,8 @@ def _asking(messages: Sequence[Message], request: RunRequest) -> RunRequest:
     uploads = [upload for part in turn.parts if (upload := part.upload)]
     if not (prompt.strip() or files or uploads or any(part.url for part in turn.parts)):
         raise Refused("invalid", gettext("The message is empty."))
+    while earlier and earlier[-1].role == "user":  # The client keeps a prompt that was refused.
+        earlier.pop()
     said = [[p.text + p.url for p in m.parts if p.type in {"text", "file"}] for m in earlier]
     seen = seeds.lazy(said, earlier, _loaded)
     return replace(

@@ -72,7 +72,7 @@ class Answer:
         self.changed_earlier = False
         self._calls: dict[str, Call] = {}
         self._times_used: Counter[str] = Counter()
-        self._last_words = ""
+        self._answer_id = ""
 
     def start(self) -> Chunk:
         return {"type": "start", "messageId": self.id}
@@ -104,7 +104,7 @@ class Answer:
 
     def metadata(self, ending: str, cause: str) -> Chunk:
         message = cause and endings.message_for(cause)
-        known = {"answerId": self._last_words, "ending": ending, "cause": cause, "message": message}
+        known = {"answerId": self._answer_id, "ending": ending, "cause": cause, "message": message}
         return {name: value for name, value in known.items() if value}
 
     def finish(self, ending: str, cause: str) -> Chunk:
@@ -140,6 +140,8 @@ class Answer:
             case EntryClosed(entry):
                 return [{"type": f"{PART_TYPES[entry.kind]}-end", "id": entry.id}]
             case ResultAdded(entry) if entry.tool_call_id in self._calls:
+                if entry.is_output and entry.outcome == "success":
+                    self._answer_id = entry.id
                 return _result(self._calls.pop(entry.tool_call_id), entry)
             case ResultAdded():
                 self.changed_earlier = True
@@ -157,7 +159,7 @@ class Answer:
 
     def _opening(self, entry: Entry) -> Chunk:
         if entry.kind != "call":
-            self._last_words = entry.id if entry.kind == "assistant" else self._last_words
+            self._answer_id = entry.id if entry.kind == "assistant" else self._answer_id
             return {"type": f"{PART_TYPES[entry.kind]}-start", "id": entry.id}
         self._times_used[entry.tool_call_id] += 1
         call = Call(self._id_of(entry.tool_call_id), entry.tool_name)

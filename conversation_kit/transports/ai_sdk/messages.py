@@ -64,6 +64,7 @@ def listing(
 ) -> dict[str, Any]:
     """``asked`` is the question of the live run."""
     messages, turns = [], turns_in(page.entries)
+    _move_to_last(turns, open_calls)
     for turn in turns:
         if turn.question:
             messages.append(_question(turn.question, thread_id))
@@ -72,6 +73,17 @@ def listing(
     if asked:  # Its own files have no address until it is stored.
         messages.append(_question(asked, thread_id, inline=True))
     return {"messages": messages, "older": page.older}
+
+
+def _move_to_last(turns: Sequence[Turn], open_calls: Sequence[OpenCall]) -> None:
+    """The client answers only its last message, and people may have talked since a pause."""
+    waiting = {call.tool_call_id for call in open_calls}
+    for turn in reversed(turns):
+        if calls := [e for e in turn.said if e.kind == "call" and e.tool_call_id in waiting]:
+            if turn is not turns[-1]:
+                turn.said[:] = [entry for entry in turn.said if entry not in calls]
+                turns[-1].said.extend(calls)
+            return
 
 
 def _question(entry: Entry, thread_id: str, *, inline: bool = False) -> Message:

@@ -218,7 +218,7 @@ async def test_older_messages_load_on_scrolling_up(visit, user):
     await expect(chat.questions).to_have_count(25)
 
     for count, was_first in [(50, "Question 35"), (60, "Question 10")]:
-        await chat.page.locator(".scroller").evaluate("(element) => { element.scrollTop = 0 }")
+        await chat.scroll(".scroller", 0)
         await expect(chat.questions).to_have_count(count)
         await expect(chat.page.get_by_text(was_first)).to_be_in_viewport()
     await expect(chat.questions).to_have_text([f"Question {n}" for n in range(60)])

@@ -98,8 +98,8 @@ async def test_a_prompt_whose_acknowledgement_is_lost_runs_once(chat):
     sent, deaf = [], True
 
     def lossy(route):
-        server = route.connect_to_server()
-        server.on_message(lambda text: None if deaf and sent else route.send(text))
+        server, is_deaf = route.connect_to_server(), deaf
+        server.on_message(lambda text: None if is_deaf and sent else route.send(text))
         route.on_message(lambda text: (sent.append(text), server.send(text)))
 
     await chat.page.route_web_socket("**/ws/chat/**", lossy)

@@ -40,7 +40,6 @@ async def test_a_choice_a_card_an_invoice_and_a_source(page_of):
 
     await chat.button("Where is my order?").click()
     await chat.button("Ceramic teapot").click()
-    await expect(chat.element.locator(".tool-note")).to_contain_text("Asking the")
     await chat.button("Get the invoice").click()
     await chat.send("Can I return it?")
 

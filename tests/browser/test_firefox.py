@@ -77,6 +77,7 @@ def test_the_main_flows(firefox, user, stranger, gate, tmp_path):
     firefox.wait.until(lambda _: firefox.find(".messages img").get_property("naturalWidth"))
 
     firefox.send(script(say("Never ends"), hold(tmp_path / "never")))
+    firefox.expect(ANSWERS, "So far", "Made.", "You said: Look", "Never ends")
     firefox.find(".stop:not([aria-disabled])").click()
     firefox.expect(".ending span", "This answer was stopped.")
     firefox.find(".composer textarea").send_keys("A draft")
@@ -88,5 +89,6 @@ def test_the_main_flows(firefox, user, stranger, gate, tmp_path):
     for _ in range(2):
         firefox.driver.back()
     firefox.find("[data-empty]")
+    firefox.wait.until(lambda _: firefox.all(".connection[data-state=open]"))
     assert firefox.find(".composer textarea").get_property("value") == ""
     assert "A draft" not in firefox.driver.execute_script("return JSON.stringify(sessionStorage)")

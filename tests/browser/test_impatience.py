@@ -2,11 +2,12 @@
 
 import asyncio
 
+import pytest
 from asgiref.sync import sync_to_async
 from playwright.async_api import expect
 from pydantic_ai.messages import ModelResponse, TextPart
 
-from conversation_kit.models import ArchivedTurn, Feedback, Run
+from conversation_kit.models import ArchivedTurn, Feedback, Run, Thread
 from tests.support.agents import call, hold, say, script
 from tests.support.browser import IN_SHARED_BROWSER
 from tests.support.staffing import save_thread, turn
@@ -82,6 +83,7 @@ async def test_regenerating_while_the_questions_page_is_loading(visit, user):
     long_answer = [ModelResponse([TextPart(f"Part {n}")]) for n in range(60)]
     await sync_to_async(save_thread)("t", [*turn("Question"), *long_answer], user)
     chat = await visit()
+    await expect(chat.answers).to_have_count(50)
     older = await held_back(chat.page, "**/messages/*")
     async with chat.page.expect_request("**/messages/*"):
         await chat.element.locator(".scroller").evaluate("(element) => { element.scrollTop = 0 }")
@@ -90,6 +92,50 @@ async def test_regenerating_while_the_questions_page_is_loading(visit, user):
     older.set()
 
     await expect(chat.answers).to_have_text(["You said: Question"])
+
+
+async def test_a_late_rating_does_not_interrupt_typing(chat):
+    await chat.ask("Hello")
+    rating = await held_back(chat.page, "**/feedback/")
+    await chat.button("Good answer").click()
+    await chat.field.fill("My address is")
+
+    rating.set()
+
+    await expect(chat.element.locator("[aria-pressed=true]")).to_have_count(1)
+    await expect(chat.field).to_be_focused()
+
+
+async def test_scrolling_does_not_discard_a_search_on_its_way(visit, user):
+    threads = (Thread(pk=f"t{n:02}", owner=user, title=f"Order {n}") for n in range(70))
+    await Thread.objects.abulk_create(threads)
+    chat = await visit()
+    await expect(chat.threads).to_have_count(30)
+    search = await held_back(chat.page, "**/threads/?q=*")
+    async with chat.page.expect_request("**/threads/?q=*"):
+        await chat.page.get_by_role("searchbox").fill("order 69")
+
+    await chat.scroll(".threads", 1e6)
+    search.set()
+
+    await expect(chat.threads).to_have_text(["Order 69"])
+
+
+@pytest.mark.parametrize("is_sent", [False, True])
+async def test_words_written_before_the_session_is_known_join_the_last_thread(visit, is_sent):
+    chat = await visit("/host/corner/", connected=False)
+    await chat.button("Chat").click()
+    await chat.ask("one")
+    session = await held_back(chat.page, "**/session/")
+    async with chat.page.expect_request("**/session/"):
+        await chat.page.get_by_role("link", name="Next page").click()
+
+    await (chat.send if is_sent else chat.field.fill)("two")
+    session.set()
+
+    await expect(chat.questions).to_have_text(["one", "two"] if is_sent else ["one"])
+    await expect(chat.field).to_have_value("" if is_sent else "two")
+    assert await Thread.objects.acount() == 1
 
 
 async def test_a_comment_outlasts_a_lost_connection_and_a_changed_thumb(chat):

@@ -38,7 +38,7 @@ async def test_paging_and_search(visit, user):
 
     for count in [30, 60]:
         await expect(chat.threads).to_have_count(count)
-        await chat.page.locator(".threads").evaluate("(list) => { list.scrollTop = 1e6 }")
+        await chat.scroll(".threads", 1e6)
     await expect(chat.threads).to_have_text([f"Order {n}" for n in reversed(range(70))])
     await chat.page.get_by_role("searchbox").fill("order 69")
     await expect(chat.threads).to_have_text(["Order 69"])

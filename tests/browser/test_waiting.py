@@ -32,6 +32,28 @@ async def test_prompts_wait_in_every_tab_and_can_be_withdrawn(chat, visit, gate)
         await tab.idle()
 
 
+async def test_a_double_tap_withdraws_one_prompt_with_its_file_and_stops_one_answer(chat, gate):
+    await chat.send(script(say("First"), hold(gate)))
+    await expect(chat.answers).to_have_text("First")
+    await chat.attach(**{"notes.txt": b"Some notes"})
+    await expect(chat.element.locator(".upload")).to_have_count(1)
+    await expect(chat.element.get_by_role("progressbar")).to_have_count(0)
+    for prompt in ["two", script(say("Next"), hold(gate), say(" answer"))]:
+        await chat.send(prompt)
+    await expect(chat.button("Withdraw this message")).to_have_count(2)
+
+    await chat.button("Withdraw this message").evaluate_all("(all) => all.map((b) => b.click())")
+
+    await expect(chat.field).to_have_value("two")
+    await expect(chat.element.locator(".upload")).to_contain_text("notes.txt")
+
+    await expect(chat.button("Stop")).to_be_enabled()
+    assert await chat.button("Stop").evaluate("(stop) => (stop.click(), stop.ariaDisabled)")
+    await expect(chat.answers).to_have_text(["First", "Next"])
+    gate.touch()
+    await expect(chat.answers).to_have_text(["First", "Next answer"])
+
+
 async def test_a_message_waits_behind_a_call_that_staff_have_to_approve(chat, staff):
     states = chat.element.locator(".tool-state")
     await chat.ask(script(call("refund", label="r", amount=500), say("Refunded.")))
@@ -72,7 +94,7 @@ async def test_a_phone_that_was_offline_undoes_nothing(chat, browser_for, user):
 
 
 async def test_an_approver_sees_the_defaults_and_a_stop_does_not_hide_the_effect(chat):
-    await chat.ask(script(call("refund", label="r", seconds=3)))
+    await chat.ask(script(call("refund", label="r", seconds=60)))
     await expect(chat.element.locator(".tool dt")).to_have_text(["label", "amount", "seconds"])
     await chat.button("Approve").click()
     await eventually(ToolRun.objects.exists)

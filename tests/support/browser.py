@@ -11,6 +11,13 @@ expect.set_options(timeout=25_000)
 #: For ``pytestmark``. The page's tests share one Chromium, and so one event loop.
 IN_SHARED_BROWSER = [pytest.mark.browser, pytest.mark.asyncio(loop_scope="session")]
 PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
+SCROLL = """async (element, top) => {
+  const drawn = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  await drawn();
+  element.scrollTop = top;
+  await drawn();
+  await drawn();
+}"""
 
 
 @asynccontextmanager
@@ -69,6 +76,10 @@ class ChatPage:
     async def attach(self, **files):
         chosen = [{"name": n, "mimeType": "", "buffer": data} for n, data in files.items()]
         await self.element.locator("[type=file]").set_input_files(chosen)
+
+    async def scroll(self, selector, top):
+        """Frames are drawn before and after, or an ``IntersectionObserver`` would miss a move."""
+        await self.element.locator(selector).evaluate(SCROLL, top)
 
     async def go_back(self, path):
         """Playwright's own waits for a load, which a page from the cache does not have."""

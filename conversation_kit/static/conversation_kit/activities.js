@@ -2,8 +2,7 @@
 
 import { fragmentOf } from "./prose.js";
 import { isLinkable, Sources } from "./sources.js";
-
-const DOUBLE_TAP_MS = 500;
+import { oncePerDoubleTap } from "./view.js";
 
 export class Activities {
   #view;
@@ -68,12 +67,11 @@ export class Activities {
 
 /** Call back with the prompt of each button that is pressed in a card. */
 export function onCardPrompt(list, send) {
-  let pressedAt = -Infinity;
+  const sendOnce = oncePerDoubleTap(send);
   list.addEventListener("click", (event) => {
     const prompt = event.composedPath()[0].closest("button[data-prompt]")?.dataset.prompt;
     if (!prompt?.trim()) return;
     event.preventDefault();
-    if (event.timeStamp - pressedAt > DOUBLE_TAP_MS) send(prompt);
-    pressedAt = event.timeStamp;
+    sendOnce(prompt);
   });
 }

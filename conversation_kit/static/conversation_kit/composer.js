@@ -3,12 +3,10 @@
 import { BLANK_DRAFT, isBlank } from "./draft.js";
 import { Refused } from "./socket.js";
 import { Uploads } from "./uploads.js";
-import { isTouchScreen } from "./view.js";
+import { DOUBLE_TAP_MS, isTouchScreen } from "./view.js";
 
 // Safari ends a composition before it reports the key, and then only this code gives it away.
 const COMPOSING_KEY = 229;
-// Stop takes the place of Send, and must not catch the second half of a double tap.
-const DOUBLE_TAP_MS = 500;
 
 export class Composer {
   #view;
@@ -35,7 +33,11 @@ export class Composer {
     });
     view.on({
       "cancel-edit": () => this.#cancelEdit(),
-      stop: () => this.#stop.ariaDisabled === "true" || threads.current.stop(),
+      stop: () => {
+        if (this.#stop.ariaDisabled === "true") return;
+        this.#disarmStop();
+        threads.current.stop();
+      },
     });
   }
 
@@ -80,6 +82,7 @@ export class Composer {
     thread.ask(draft);
   }
 
+  // The second half of a double tap must stop neither what was just sent nor the next answer.
   #disarmStop() {
     const arm = () => this.#stop.removeAttribute("aria-disabled");
     this.#stop.ariaDisabled = true;

@@ -16,10 +16,12 @@ export function addMessageActions({ view, api, threads }, composer) {
   async function rate(button) {
     const [message, thread] = [Message.containing(button), threads.current];
     const rating = button.ariaPressed === "true" ? null : button.value;
+    const { prompt } = thread.draft;
     await api.rate(thread.id, message.id, rating && { rating });
     message.showRating(rating);
     if (!rating) message.comment = "";
-    if (!rating || thread !== threads.current) return;
+    const hasMovedOn = thread !== threads.current || thread.draft.prompt !== prompt;
+    if (!rating || hasMovedOn) return;
     await view.ask("comment", message.comment, async (comment) => {
       if (!comment && !message.comment) return;
       message.comment = comment;

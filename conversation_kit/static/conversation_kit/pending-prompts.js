@@ -1,6 +1,7 @@
 // The prompts that are not in the conversation yet: those on their way, and those that wait.
 
 import { Message } from "./message.js";
+import { oncePerDoubleTap } from "./view.js";
 
 export class PendingPrompts {
   #view;
@@ -16,10 +17,10 @@ export class PendingPrompts {
     this.#onSent = onSent;
     threads.addEventListener("change", () => this.#draw());
     view.on({
-      withdraw: (button) => {
+      withdraw: oncePerDoubleTap((button) => {
         threads.current.withdraw(button.closest(".user").dataset.run);
         view.focusComposer();
-      },
+      }),
     });
   }
 

@@ -27,6 +27,8 @@ export class Sidebar {
     this.#search = view.find(".search input");
     let typing;
     this.#search.addEventListener("input", () => {
+      this.#latestRequest++;
+      this.#older = null; // It leads on in another list.
       clearTimeout(typing);
       typing = setTimeout(() => this.refresh(), SEARCH_PAUSE_MS);
     });

@@ -38,6 +38,8 @@ export class Thread extends EventTarget {
   #edit = null;
   /** How to settle the promise of each request, by run id. */
   #promises = new Map();
+  /** The files of this tab's prompts that have waited, by run id. The server only counts them. */
+  #queuedFiles = new Map();
 
   /** `isNew` means that the server has not stored it. */
   constructor({ id, isNew, session, socketUrl, model, storageKey }) {
@@ -134,6 +136,15 @@ export class Thread extends EventTarget {
     if (forget) this.#session.storage?.tab.set(this.#storageKey, null);
   }
 
+  /** Pass on what was written before it had a socket. An upload cannot change its thread. */
+  moveTo(other) {
+    if (this.#hasBeenOpen || this.draft.files.length) return;
+    other.draft = joinDrafts(other.draft, this.draft);
+    other.requests.push(...this.requests);
+    for (const entry of this.#promises) other.#promises.set(...entry);
+    this.update({ draft: BLANK_DRAFT, requests: [] });
+  }
+
   update(values) {
     Object.assign(this, values);
     this.#changed();
@@ -173,10 +184,10 @@ export class Thread extends EventTarget {
     this.#socket?.markRead();
   }
 
-  /** Take a prompt out of the queue, and put its words back into the draft. */
+  /** Take a prompt out of the queue, and put it back into the draft. */
   withdraw(runId) {
     const { prompt } = this.waiting.find((other) => other.runId === runId);
-    this.draft = joinDrafts({ prompt, files: [] }, this.draft);
+    this.draft = joinDrafts({ prompt, files: this.#queuedFiles.get(runId) ?? [] }, this.draft);
     this.stop(runId);
   }
 
@@ -246,6 +257,7 @@ export class Thread extends EventTarget {
     const wasResuming = this.#run.isResuming;
     const request = this.requests.find((request) => request.frame.runId === frame.runId);
     this.#run.apply(frame);
+    if (type === "queued" && request) this.#queuedFiles.set(frame.runId, request.draft.files);
     if (type === "thread") {
       this.title = frame.title;
       this.isNew = !frame.messages.length && !frame.title && !frame.queued.length;

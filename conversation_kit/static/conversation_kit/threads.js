@@ -18,6 +18,8 @@ export class Threads extends EventTarget {
   #keyPrefix;
   /** Whether the storage has been read since somebody entered. */
   #isLoaded = false;
+  /** The thread that is shown until it is known who is here, and so where they were. */
+  #standIn = null;
 
   /** `name` keeps this chat's storage apart from others'. `model()` returns the chosen one. */
   constructor({ session, name, socketUrl, model }) {
@@ -37,6 +39,7 @@ export class Threads extends EventTarget {
     if (id && id === this.current?.id) return;
     const previous = this.current;
     this.current = this.#get(id);
+    this.#standIn = id || previous || this.#isLoaded ? null : this.current;
     this.dispatchEvent(new Event("open"));
     previous?.hide();
     this.current.show();
@@ -50,6 +53,8 @@ export class Threads extends EventTarget {
       if (!known.some((thread) => thread.id === id)) this.#get(id).load();
     }
     this.#isLoaded = true;
+    if (bookmarked && bookmarked !== this.current?.id) this.#standIn?.moveTo(this.#get(bookmarked));
+    this.#standIn = null;
     const isStaying =
       this.current && !(this.current.isUnused && bookmarked && bookmarked !== this.current.id);
     if (!isStaying) this.open(bookmarked);
@@ -61,7 +66,7 @@ export class Threads extends EventTarget {
     for (const thread of this.all) thread.close();
     this.#byId.clear();
     this.#isLoaded = false;
-    this.current = null;
+    this.current = this.#standIn = null;
   }
 
   /** Drop a thread, once `deletion` has succeeded. */

@@ -1,6 +1,7 @@
 // What every part of the chat shares: its markup, its words, focus, and dialogs.
 
 const FOCUSABLE = "a, button, summary";
+export const DOUBLE_TAP_MS = 500;
 
 export class View {
   #actions = new Map();
@@ -137,6 +138,16 @@ export class View {
 /** A tool's card has its call's id throughout, but a message's id only once it is stored. */
 export function keyOf({ dataset }) {
   return dataset.call ?? dataset.id;
+}
+
+/** Wrap an action so that the second half of a double tap does nothing, whatever it lands on. */
+export function oncePerDoubleTap(action) {
+  let doneAt = -Infinity;
+  return (...values) => {
+    if (performance.now() - doneAt < DOUBLE_TAP_MS) return;
+    doneAt = performance.now();
+    return action(...values);
+  };
 }
 
 export function isTouchScreen() {

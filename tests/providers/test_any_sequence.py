@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from conversation_kit.history import endings
+from conversation_kit.history import endings, paging
 from conversation_kit.models import Run
 from conversation_kit.runs import retries
 from tests.faults.screen import Screen
@@ -101,6 +101,7 @@ class Player:
 async def test_any_sequence(seed, connect, hub, use_agent, ran, settings, monkeypatch):
     settings.CONVERSATION_KIT_RATE_LIMIT = None
     monkeypatch.setattr(retries, "BACKOFF_SECONDS", 0)
+    monkeypatch.setattr(paging, "PAGE_ENTRIES", 1000)  # So that a reload shows the whole thread.
     player = Player(seed, await connect(), hub)
     with ExitStack() as stack:
         providers = [stack.enter_context(Provider(name)) for name in PROVIDERS]

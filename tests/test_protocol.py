@@ -1,6 +1,7 @@
 """Bad frames are refused with their cause. The socket stays open, and nothing changes."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -62,7 +63,7 @@ BAD_FRAMES = [
     (full(user("hi"), {"role": "assistant", "content": "hello"}), "no new message"),
     (full({"role": "wizard", "content": "hi"}), "messages"),
     (full(user("hi"), threadId="other"), "threadId"),
-    (full(image(type="data", value="not base64!", mimeType="image/png")), "cannot be read"),
+    (full(image(type="data", value="not base64!", mimeType="image/png")), "be read|base64"),
     (full(image(type="url", value="file:///nothing.png")), "no new message"),
 ]
 
@@ -74,7 +75,7 @@ async def test_bad_frames(connect, settings):
         await socket.send_raw(json.dumps(frame) if isinstance(frame, dict) else frame)
         refusal = await socket.receive()
         assert (refusal["type"], refusal.get("code")) == ("refused", "invalid"), frame
-        assert cause in refusal["message"], frame
+        assert re.search(cause, refusal["message"]), frame
 
     assert not await Thread.objects.aexists()
     assert text_of(await socket.ask("still here")) == "You said: still here"

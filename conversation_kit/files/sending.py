@@ -45,15 +45,19 @@ class SendAttachments(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost")
 
+    async def process_history(
+        self, ctx: RunContext[Any], messages: list[ModelMessage]
+    ) -> list[ModelMessage]:
+        # This replaces the run's history, so it is only for the processors that follow.
+        others = (type(other) for other in ctx.capabilities.values() if other is not self)
+        if all(kind.process_history is AbstractCapability.process_history for kind in others):
+            return messages
+        return await self._all_with_files(ctx, messages)
+
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        if self._contents is None:
-            self._contents = await self._choose(self._prompts(ctx))
-        if self._contents:
-            sent: set[Key] = set()
-            messages = [self._with_files(m, sent) for m in reversed(request_context.messages)]
-            request_context.messages = messages[::-1]
+        request_context.messages = await self._all_with_files(ctx, request_context.messages)
         return request_context
 
     def files(self, ctx: RunContext[Any]) -> list[ThreadFile]:
@@ -93,6 +97,16 @@ class SendAttachments(AbstractCapability[Any]):
             for item in items
             if (key := _key(item))
         }
+
+    async def _all_with_files(
+        self, ctx: RunContext[Any], messages: list[ModelMessage]
+    ) -> list[ModelMessage]:
+        if self._contents is None:
+            self._contents = await self._choose(self._prompts(ctx))
+        if not self._contents:
+            return messages
+        sent: set[Key] = set()
+        return [self._with_files(message, sent) for message in reversed(messages)][::-1]
 
     def _with_files(self, message: ModelMessage, sent: set[Key]) -> ModelMessage:
         if not (isinstance(message, ModelRequest) and any(map(inline.items_of, message.parts))):

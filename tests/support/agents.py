@@ -76,7 +76,8 @@ def _latest_prompt(messages):
     for message in reversed(messages):
         responses += isinstance(message, ModelResponse)
         for part in reversed(message.parts):
-            if isinstance(part, UserPromptPart):
+            # Pydantic AI gives its own notes, as of a tool that is gone, in the same kind of part.
+            if isinstance(part, UserPromptPart) and not str(part.content).startswith("<system>"):
                 items = [part.content] if isinstance(part.content, str) else part.content
                 return next((item for item in items if isinstance(item, str)), ""), responses
     return "", responses

@@ -35,6 +35,7 @@ from conversation_kit.text import json_values
 from . import final_messages, model_history
 from .capabilities import AroundTheModel, AroundTheSite
 from .hooks import RunHooks, plain
+from .processing import Processing
 from .recorder import Recorder
 from .sendable import OpenStep
 
@@ -64,6 +65,7 @@ class AgentCall:
         self._conversation: Callable[[], Conversation | None] = lambda: None
         self._earlier_steps: list[ai.ModelMessage] = []
         self._compactions: list[ai.CompactionRecord] = []
+        self._processing = Processing()
         self._latest_start: ai.PartStartEvent | None = None
         self._rejected: ai.ModelResponse | None = None
         self._has_events = self._ended = False
@@ -145,7 +147,9 @@ class AgentCall:
             added = conversation.messages[start:]
         else:
             added = [message for message in conversation.messages if message.run_id == key]
-        return [model_history.with_summary_marked(m, self._compactions, key) for m in added]
+        # Marked first, so that a compaction's summary stays although a processor has copied it.
+        marked = (model_history.with_summary_marked(m, self._compactions, key) for m in added)
+        return [message for message in marked if not self._processing.wrote(message)]
 
     async def _save(self) -> None:
         self.revision += 1
@@ -191,6 +195,8 @@ class AgentCall:
     ) -> dict[str, Any]:
         claim, request = self.claim, self.claim.request
         capabilities = [self._around_the_site(assistant, given), around_model, self.hooks]
+        if model_history.has_hooks(assistant.agent):
+            capabilities.append(self._processing)
         if given and not history.system_prompt(given):
             # An agent adds its system prompt only to an empty history.
             capabilities.append(ReinjectSystemPrompt())

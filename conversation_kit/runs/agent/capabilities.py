@@ -1,7 +1,8 @@
 """The kit's capabilities, joined by their place among the site's.
 
 Pydantic AI copies the run's context for every capability at every hook, so each costs a run about
-half a millisecond whatever it does. ``RunHooks`` is the third and innermost.
+half a millisecond whatever it does. ``RunHooks`` is the third and innermost. ``Processing`` joins
+them only for an agent that has hooks of its own.
 """
 
 from collections.abc import Sequence

@@ -106,9 +106,11 @@ def resumable(
 
 def copied_for_hooks(messages: Sequence[ModelMessage], agent: AbstractAgent[Any, Any]) -> list[Any]:
     """Copy the messages if the site's code might edit them, since later runs share them."""
-    if _kinds_of_capability(agent) <= _kinds_of_a_bare_agent():
-        return list(messages)
-    return [_copied(message) for message in messages]
+    return [_copied(message) for message in messages] if has_hooks(agent) else list(messages)
+
+
+def has_hooks(agent: AbstractAgent[Any, Any]) -> bool:
+    return not _kinds_of_capability(agent) <= _kinds_of_a_bare_agent()
 
 
 def _kinds_of_capability(agent: AbstractAgent[Any, Any]) -> set[type]:

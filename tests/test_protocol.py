@@ -1,8 +1,8 @@
 """Bad frames are refused with their cause. The socket stays open, and nothing changes."""
 
 import json
-import re
 
+import pydantic_ai
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,6 +29,10 @@ def user(content, **fields):
 def image(**source):
     return user([{"type": "image", "source": source}])
 
+
+# From 2.84, Pydantic AI names this cause itself.
+NAMES_BAD_BASE64 = int(pydantic_ai.__version__.split(".")[1]) >= 84
+BAD_BASE64 = "must be base64-encoded" if NAMES_BAD_BASE64 else "cannot be read"
 
 BAD_FRAMES = [
     (b'{"prompt": "hi"}', "binary"),
@@ -63,7 +67,7 @@ BAD_FRAMES = [
     (full(user("hi"), {"role": "assistant", "content": "hello"}), "no new message"),
     (full({"role": "wizard", "content": "hi"}), "messages"),
     (full(user("hi"), threadId="other"), "threadId"),
-    (full(image(type="data", value="not base64!", mimeType="image/png")), "be read|base64"),
+    (full(image(type="data", value="not base64!", mimeType="image/png")), BAD_BASE64),
     (full(image(type="url", value="file:///nothing.png")), "no new message"),
 ]
 
@@ -75,7 +79,7 @@ async def test_bad_frames(connect, settings):
         await socket.send_raw(json.dumps(frame) if isinstance(frame, dict) else frame)
         refusal = await socket.receive()
         assert (refusal["type"], refusal.get("code")) == ("refused", "invalid"), frame
-        assert re.search(cause, refusal["message"]), frame
+        assert cause in refusal["message"], frame
 
     assert not await Thread.objects.aexists()
     assert text_of(await socket.ask("still here")) == "You said: still here"

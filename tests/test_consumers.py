@@ -1,7 +1,5 @@
 """Who gets in, and who hears what."""
 
-from contextlib import suppress
-
 import pytest
 from asgiref.sync import sync_to_async
 from channels.auth import AuthMiddlewareStack
@@ -9,7 +7,6 @@ from channels.layers import get_channel_layer
 from channels.routing import URLRouter
 from django.contrib.sessions.models import Session
 from django.urls import path
-from websockets import ConnectionClosed
 
 from conversation_kit.assistants import Assistant
 from conversation_kit.consumers import ChatConsumer
@@ -263,9 +260,11 @@ async def test_a_backlog_of_frames_closes_the_socket_unread(serve, connect):
     # On Daphne, whose own queue has no bound, and at a rate that would let them all through.
     socket = await connect(server=serve(CONVERSATION_KIT_MAX_FRAMES_PER_SECOND=100_000))
 
-    with suppress(ConnectionClosed):
-        for _ in range(3000):
-            await socket.send({"type": "ping"})
+    # In one write: a later one could meet a dropped connection, and lose the code unread.
+    protocol = socket.connection.protocol
+    for _ in range(3000):
+        protocol.send_text(b'{"type": "ping"}')
+    socket.connection.transport.write(b"".join(protocol.data_to_send()))
 
     assert await socket.close_code(timeout=30) == 4429
 

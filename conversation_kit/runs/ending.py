@@ -58,11 +58,8 @@ class Change:
 
 
 def change_for(run: Run, ending: Ending, record: ParsedHistory) -> Change:
-    key = str(run.key)
-    if record.messages and record.messages[-1].run_id == key:  # An earlier try has saved it.
-        added = [message for message in record.messages if message.run_id == key]
-        spent = ending.spent(record.messages[: -len(added)], added)
-        return Change(ending=ending, spent=spent, record=record, added=added)
+    if record.messages and record.messages[-1].run_id == str(run.key):
+        return _change_after_save(run, ending, record)
 
     index = history.find_prompt(record.messages, run.replaces) if run.replaces else None
     past, written = record.messages[:index], _written(run, ending)
@@ -92,6 +89,28 @@ def change_for(run: Run, ending: Ending, record: ParsedHistory) -> Change:
             change, archived=_archived(run, ArchivedTurn.Reason.REPLACED, index, replaced)
         )
     return _extended(change, record, added)
+
+
+def _change_after_save(run: Run, ending: Ending, record: ParsedHistory) -> Change:
+    """A site's store has the run's messages already, from a try that did not close its row."""
+    added = [message for message in record.messages if message.run_id == str(run.key)]
+    past = record.messages[: -len(added)]
+    if ending.status in CUT_SHORT and history.unanswered_calls(record.messages):
+        # It had paused, and its approvals died with its process. Go on from the checkpoint.
+        seed = [m for m in ParsedHistory.parse(run.prompt).messages if not m.run_id]
+        before, _ = record.split(len(past) - len(seed))
+        change = change_for(run, ending, before)
+        return replace(change, record=change.record or before)
+    if ending.status in CUT_SHORT:  # Its process may have died, but only after the run had ended.
+        ending = _as_saved(ending, added[-1])
+    return Change(ending=ending, spent=ending.spent(past, added), record=record, added=added)
+
+
+def _as_saved(ending: Ending, last: ModelMessage) -> Ending:
+    marks = history.marks(last)
+    if marks.get("ending") in CUT_SHORT:
+        return replace(ending, status=Run.Status(marks["ending"]), cause=marks.get("cause", ""))
+    return replace(ending, status=Run.Status.FINISHED, cause="")
 
 
 def stamped(run: Run, ending: Ending) -> list[ModelMessage]:

@@ -126,7 +126,8 @@ def _ending(attempts, messages):
 def _check_attempts(told, stored, kept):
     for cause, ending in cut_runs(told, stored):
         if ending == "not resumed":
-            yield ending, f"a run that {cause} cut short"
+            runs = [(run["attempt"], run["status"], run["error_code"]) for run in stored["runs"]]
+            yield ending, f"a run that {cause} cut short, among {runs}"
     for run_id, attempts in _requests(stored).items():
         if len(attempts) > (MAX_ATTEMPTS if run_id in told.retried else 1):
             yield "too many attempts", run_id

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from channels.db import aclose_old_connections
+from django.db import InterfaceError, OperationalError
 from django.dispatch import Signal
 from pydantic_ai.exceptions import RunCancelled
 
@@ -119,8 +120,8 @@ class Runner:
 
     async def _call_agent(self) -> Ending:
         try:
-            if refusal := await self._refusal_since_accepted():
-                return Ending(status=Run.Status.FAILED, cause=refusal.code, error=refusal.message)
+            if ending := await self._check_again():
+                return ending
             await self.call.run()
             if deferred := self.call.deferred:
                 asked = await approvals.ask(self.request, deferred, self.call.hooks.tools)
@@ -143,8 +144,8 @@ class Runner:
             return Ending(status=Run.Status.FAILED, cause=cause)
         return Ending(status=Run.Status.FINISHED)
 
-    async def _refusal_since_accepted(self) -> Refused | None:
-        """A request that has waited may have lost its access, or its budget."""
+    async def _check_again(self) -> Ending | None:
+        """End a request that has lost its access, or its budget, while it waited."""
         if self.request.waited or self.run.attempt > 1:
             try:
                 self.request = await readmit(self.request)
@@ -152,7 +153,10 @@ class Runner:
                 if not ((stored := inputs.load(self.run.input)) and stored.by_approver):
                     await limits.check_budgets(self.request)
             except Refused as refusal:
-                return refusal
+                return Ending(status=Run.Status.FAILED, cause=refusal.code, error=refusal.message)
+            except (InterfaceError, OperationalError):  # Not the agent's fault, and it passes.
+                logger.warning("Cannot check run %s again", self.run, exc_info=True)
+                return Ending(status=Run.Status.INTERRUPTED, cause="interrupted")
         return None
 
     async def _announce(self, signal: Signal, run: Run) -> None:

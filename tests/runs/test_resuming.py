@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from asgiref.sync import sync_to_async
-from django.db import DataError, connection
+from django.db import DataError, OperationalError, connection
 from pydantic_ai import Agent, Tool, ToolAnnotations
 
 from conversation_kit import chat
@@ -166,6 +166,29 @@ async def test_what_happens_in_the_gap_wins(connect, hub, gate, use_agent, meanw
         assert (await Run.objects.aget(attempt=2)).error_code == "forbidden"
     else:
         assert not await Run.objects.exclude(input="").aexists()
+
+
+async def test_a_database_that_fails_as_access_is_checked_again_ends_only_that_attempt(
+    connect, hub, gate, use_agent
+):
+    socket, errors = await connect(), [OperationalError("the database system is starting up")]
+    await socket.send({"prompt": script(say("Half"), hold(gate), say(" whole")), "retry": True})
+    await socket.until("TEXT_MESSAGE_CONTENT")
+
+    class Unlucky(agents.Scripted):
+        def get_budgets(self, user):
+            if errors:
+                raise errors.pop()
+            return []
+
+    use_agent(Unlucky)
+    await crash(hub)
+    gate.touch()
+
+    await eventually(lambda: not Run.objects.filter(live=True).exists())
+    statuses = [run.status async for run in Run.objects.order_by("attempt")]
+    assert statuses == ["interrupted", "interrupted", "finished"]
+    assert words_of(await stored_messages())[1:] == ["Half whole"]
 
 
 async def test_a_command_starts_no_waiting_prompt(user, hub):

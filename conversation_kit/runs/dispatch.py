@@ -62,6 +62,7 @@ class Dispatcher:
 
     def start(self) -> None:
         self.hub.dispatch = self.look_at
+        self.hub.contact.made()
         self._ticker.start()
 
     def look_at(self, thread_id: str) -> None:
@@ -72,7 +73,9 @@ class Dispatcher:
     async def _sweep(self) -> None:
         self._sweeps += 1
         try:
-            for thread_id in await in_database_thread(_due_threads):
+            due = await in_database_thread(_due_threads)
+            self.hub.contact.made()
+            for thread_id in due:
                 self.look_at(thread_id)
             if self._sweeps % SWEEPS_PER_CLEARING == 0:
                 await in_database_thread(_clear_recent_checkpoints)

@@ -21,7 +21,7 @@ from .broadcast.broadcaster import Broadcaster
 from .broadcast.relay import Notice, Relay
 from .broadcast.watcher import Watcher
 from .leases import Heartbeat
-from .recovery import recover
+from .recovery import Contact, recover
 
 if TYPE_CHECKING:
     from .execute import Runner
@@ -42,6 +42,7 @@ class Hub(Background):
         self.draining: asyncio.Task[None] | None = None
         #: In a server, is told of each thread that may have a retry or a prompt to start.
         self.dispatch: Callable[[str], None] | None = None
+        self.contact = Contact()
         self.relay = Relay(self, self._hear)
         self.heartbeat = Heartbeat(self.id, self)
         self.broadcaster = Broadcaster(self, self.relay, self.recover)
@@ -81,6 +82,8 @@ class Hub(Background):
 
     async def recover(self, thread_id: str) -> bool:
         """Settle the thread's live run if its process is dead, and say whether it was."""
+        if not self.contact.is_steady:
+            return False
         if was_dead := await recover(thread_id, self.id, sparing=self.broadcaster.local):
             self.changed(thread_id)
         return was_dead

@@ -1,6 +1,8 @@
 """Settling the run of a process that has gone silent."""
 
 import logging
+import math
+import time
 import uuid
 from collections.abc import Collection
 from datetime import timedelta
@@ -10,6 +12,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from conversation_kit.concurrency.workers import in_database_thread
+from conversation_kit.conf import conf
 from conversation_kit.models import Approval, Run, lease_lapsed, scheduled
 
 from .checkpoints import Checkpoint
@@ -20,6 +23,31 @@ logger = logging.getLogger("conversation_kit")
 
 #: How long a settled run keeps its last checkpoint for watchers that poll.
 LAST_CHECKPOINT_LIFETIME = timedelta(seconds=30)
+#: How much longer than this process another may take to find that the database is back.
+RECONNECT_SECONDS = 3.0
+
+
+class Contact:
+    """A server's contact with the database. While that was away, no lease could be renewed."""
+
+    def __init__(self) -> None:
+        self._last = math.inf  # Commands and workers keep no contact, and so lose none.
+        self._regained = -math.inf
+
+    def made(self) -> None:
+        if self._is_lost:
+            self._regained = time.monotonic()
+        self._last = time.monotonic()
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether a lapsed lease is a sign of a dead process."""
+        since = time.monotonic() - self._regained
+        return not self._is_lost and since > conf.LEASE_SECONDS + RECONNECT_SECONDS
+
+    @property
+    def _is_lost(self) -> bool:
+        return time.monotonic() - self._last > conf.LEASE_SECONDS
 
 
 def dead_runs() -> QuerySet[Run]:

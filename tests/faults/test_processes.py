@@ -214,3 +214,22 @@ class TestFaults:
 
         assert (await socket.until(timeout=30))[-1]["type"] == "RUN_FINISHED"
         assert (await chat.lines())[-1] == ("assistant", "So far!")
+
+    async def test_an_outage_longer_than_the_lease_cuts_no_run(self, cluster, new_chat, gate):
+        chats = [new_chat(), new_chat()]
+        sockets = [
+            await chat.begin(server, hold(gate), say("!"))
+            for chat, server in zip(chats, [cluster.a, cluster.b], strict=True)
+        ]
+
+        await asyncio.to_thread(cluster.postgres.stop)
+        try:
+            await asyncio.sleep(LEASE_SECONDS + 1)
+        finally:
+            await asyncio.to_thread(cluster.postgres.start)
+        await asyncio.sleep(3)  # Each process sweeps, and finds the other's lease lapsed.
+        gate.touch()
+
+        for chat, socket in zip(chats, sockets, strict=True):
+            assert (await socket.until(timeout=30))[-1]["type"] == "RUN_FINISHED"
+            assert (await chat.lines())[-1] == ("assistant", "So far!")

@@ -100,13 +100,14 @@ async def test_runs_left_live_end_as_the_release_would_have_ended_them(migrated,
     assert await tools_run() == before
 
 
-async def test_a_run_that_an_old_process_still_holds_can_be_watched(migrated, connect, settings):
-    await Run.objects.filter(thread="live-tools", live=True).aupdate(heartbeat_at=Now())
+async def test_a_run_that_an_old_process_still_holds_can_be_watched(migrated, connect):
+    held = Run.objects.filter(thread="live-tools", live=True)
+    await held.aupdate(heartbeat_at=Now())
     socket = await connect("live-tools")
 
     assert (await socket.ask("Too soon"))[-1]["code"] == "busy"
 
-    settings.CONVERSATION_KIT_LEASE_SECONDS = 0
+    await held.aupdate(heartbeat_at=Now() - timedelta(hours=1))
     frames = await socket.until()
     assert (text_of(frames), frames[-1]["code"]) == ("Recording", "interrupted")
     assert "recorded done" in [frame.get("content") for frame in frames]

@@ -14,11 +14,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from typing import Any
+from weakref import WeakSet
 
 from django.core.handlers.asgi import ASGIHandler
 from django.core.signals import request_started
 
 STARTUP_SECONDS = 120
+#: How long the loop goes on for views that were running when their connections were closed.
+LAST_VIEW_SECONDS = 5
 
 
 def when_serving(callback: Callable[[], None]) -> None:
@@ -42,13 +45,34 @@ def before_shutdown(drain: Callable[[], "asyncio.Task[None]"]) -> None:
     if (handler := _uvicorns_handler()) and threading.current_thread() is threading.main_thread():
         _delay_signal(handler, drain)
     reactor = sys.modules.get("twisted.internet.reactor")
-    if reactor is None or not reactor.running:
-        return
+    if reactor is not None and reactor.running:
+        _delay_reactor(reactor, drain)
+
+
+def _delay_reactor(reactor: Any, drain: Callable[[], "asyncio.Task[None]"]) -> None:
     from twisted.internet.defer import Deferred
     from twisted.python.threadable import isInIOThread
 
-    if isInIOThread():  # type: ignore[no-untyped-call]
-        reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromFuture(drain()))
+    if not isInIOThread():  # type: ignore[no-untyped-call]
+        return
+    loop, view_threads = asyncio.get_running_loop(), WeakSet[threading.Thread]()
+
+    def note_thread(**_: object) -> None:
+        view_threads.add(threading.current_thread())  # Each request has its own.
+
+    async def wind_down() -> None:
+        await drain()
+        # Daphne took requests meanwhile. One that waits on a stopped loop would block the exit.
+        reactor.disconnectAll()
+        for _ in range(LAST_VIEW_SECONDS * 20):
+            await asyncio.sleep(0.05)
+            if not any(thread in view_threads for thread in threading.enumerate()):
+                return
+
+    request_started.connect(note_thread, weak=False)
+    reactor.addSystemEventTrigger(
+        "before", "shutdown", lambda: Deferred.fromFuture(loop.create_task(wind_down()))
+    )
 
 
 def _uvicorns_handler() -> Any:

@@ -76,10 +76,10 @@ def test_a_file_for_tools_only_is_read_whole_even_after_an_approval(
     assert result() == ["Salaries: £1, £2"]
 
 
-def test_outside_the_kit_a_tool_has_no_files():
-    assert (
-        agent.run_sync("Go", model=TestModel(call_tools=["originals"])).output == '{"originals":[]}'
-    )
+async def test_outside_the_kit_a_tool_has_no_files():
+    result = await agent.run("Go", model=TestModel(call_tools=["originals"]))
+
+    assert result.output == '{"originals":[]}'
 
 
 def backwards(data):

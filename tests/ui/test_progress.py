@@ -88,7 +88,7 @@ async def test_a_private_tool_reports_to_nobody(connect, gate):
     assert len(activities_in(frames + await socket.until())) == 1
 
 
-def test_outside_the_kit_it_does_nothing():
+async def test_outside_the_kit_it_does_nothing():
     agent = Agent(TestModel())
 
     @agent.tool
@@ -96,4 +96,4 @@ def test_outside_the_kit_it_does_nothing():
         progress(ctx, "Working")
         return "done"
 
-    assert agent.run_sync("Go").output == '{"work":"done"}'
+    assert (await agent.run("Go")).output == '{"work":"done"}'

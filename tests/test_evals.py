@@ -1,5 +1,6 @@
 """From ratings to a dataset, and asking without a thread."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -69,7 +70,8 @@ def test_forty_rated_answers_run_as_a_dataset_and_leave_nothing(user, settings):
     cases = [Case(inputs=r.question, expected_output=r.answer) for r in evals.ratings()]
     dataset = Dataset(name="liked", cases=cases, evaluators=[EqualsExpected()])
 
-    report = dataset.evaluate_sync(lambda question: evals.ask(question).text, progress=False)
+    with asyncio.Runner():  # Or `evaluate_sync` makes a loop, and leaves it open.
+        report = dataset.evaluate_sync(lambda question: evals.ask(question).text, progress=False)
 
     assert (len(report.cases), report.failures, report.averages().assertions) == (40, [], 1)
     assert agents.requests[-1][-1].parts[0].content == user.email

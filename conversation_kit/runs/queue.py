@@ -15,7 +15,7 @@ from conversation_kit.conf import conf
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import Refused, busy, duplicate
 from conversation_kit.files import attachments
-from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, WaitingPrompt
+from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, WaitingPost, WaitingPrompt
 from conversation_kit.requests import RunRequest
 from conversation_kit.text.cleaning import database_safe
 
@@ -110,6 +110,7 @@ def ready() -> QuerySet[WaitingPrompt]:
         untaken(),
         ~Exists(WaitingPrompt.objects.filter(thread=thread, pk__lt=OuterRef("pk"))),
         ~Exists(Run.objects.filter(thread=thread, live=True)),
+        ~Exists(WaitingPost.objects.filter(thread=thread)),  # Posts go first.
         ~Exists(Approval.objects.filter(thread=thread, pending=True, thread__handover="")),
     )
 

@@ -11,6 +11,7 @@ from conversation_kit import chat, history, signals
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.history import asides
 from conversation_kit.models import Run, Thread
+from conversation_kit.runs import posts
 from tests.accounts.models import ToolRun
 from tests.faults.screen import Screen
 from tests.support import agents
@@ -73,7 +74,19 @@ def test_a_post_is_checked_like_a_prompt(user, stranger):
             chat.post("t", text)
 
 
-async def test_posts_wait_for_a_live_run_in_order_and_ahead_of_prompts(connect, gate):
+@pytest.fixture(params=["alone", "beside another process"])
+def delivery(request, monkeypatch):
+    start_next = posts.start_next
+
+    async def find_the_thread_busy_with_a_post_that_then_ends(hub, thread_id):
+        if runner := await start_next(hub, thread_id):
+            await runner.task
+
+    if request.param != "alone":
+        monkeypatch.setattr(posts, "start_next", find_the_thread_busy_with_a_post_that_then_ends)
+
+
+async def test_posts_wait_for_a_live_run_in_order_and_ahead_of_prompts(delivery, connect, gate):
     socket = await connect()
     await socket.send({"prompt": script(say("Half"), hold(gate), say(" whole"))})
     await socket.send({"prompt": "Next", "ifBusy": "queue"})

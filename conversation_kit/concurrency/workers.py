@@ -7,21 +7,19 @@ leases, for the site's hooks, and for the site's tools.
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextvars import Context, ContextVar, copy_context
+from concurrent.futures import Executor, Future
+from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from typing import ParamSpec, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.db import close_old_connections
 
 from conversation_kit.conf import conf
 from conversation_kit.db.transactions import kit_connection
 
 from . import pools
-from .forking import prepare_for_forks, reset_in_child
-from .locale import RequestLocale
-from .sharing import Shares, current_holder
+from .executors import DjangoExecutor, QueryExecutor
+from .forking import reset_in_child
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,41 +30,6 @@ DATABASE_THREADS = 8
 on_callers_connection = ContextVar("on_callers_connection", default=False)
 #: Set while an agent executes a tool.
 in_a_tool = ContextVar("in_a_tool", default=False)
-
-
-class DjangoExecutor(ThreadPoolExecutor):
-    """Shares its threads out, and treats each job as Django treats a request."""
-
-    def __init__(self, threads: int, name: str, connection: type | None = None) -> None:
-        initializer = connection and partial(pools.use_on_this_thread, connection)
-        super().__init__(threads, f"conversation-kit-{name}", initializer)
-        self._shares = Shares(threads)
-
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        prepare_for_forks()
-        locale, holder, future = RequestLocale.current(), current_holder.get(), Future[T]()
-
-        def as_a_request() -> T:
-            # Jobs arrive as ``context.run``, but Django's state in it is tied to another thread.
-            if isinstance(context := getattr(fn, "__self__", None), Context):
-                context.run(locale.activate)
-            close_old_connections()
-            try:
-                return fn(*args, **kwargs)
-            finally:
-                close_old_connections()
-
-        def job() -> None:
-            try:
-                if future.set_running_or_notify_cancel():
-                    future.set_result(as_a_request())
-            except BaseException as error:
-                future.set_exception(error)
-            finally:
-                self._shares.release(holder)
-
-        self._shares.request(holder, partial(super().submit, job))
-        return future
 
 
 class AgentExecutor(Executor):
@@ -93,7 +56,7 @@ def _database_threads() -> DjangoExecutor:
     threads = 1 if kit_connection().vendor == "sqlite" else DATABASE_THREADS
     # More threads than the pool has connections would keep connecting beside it.
     threads = min(threads, getattr(getattr(kit_connection(), "pool", None), "max_size", threads))
-    return DjangoExecutor(threads, "db", pools.KitConnection)
+    return QueryExecutor(threads, "db", pools.KitConnection)
 
 
 @cache

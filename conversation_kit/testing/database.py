@@ -11,7 +11,7 @@ from asgiref.sync import AsyncToSync
 from django.db import connections
 from django.test import TestCase
 
-from conversation_kit.concurrency.workers import DjangoExecutor
+from conversation_kit.concurrency.executors import DjangoExecutor
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.transports.python import arguments
 

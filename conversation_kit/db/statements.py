@@ -1,19 +1,27 @@
 """For the few statements that every answer runs. The ORM takes longer to build one than the
 database takes to run it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import connections, router
 from django.db.models import DateTimeField, Field, Model
+from django.db.models.functions import Now
+from django.db.models.signals import post_save, pre_save
+
+M = TypeVar("M", bound=Model)
 
 _MOMENT: "Field[Any, Any]" = DateTimeField()
 
 
 def first_row(model: type[Model], sql: str, *params: Any) -> Any:
-    """Return a query's first row as the driver gives it, or ``None``."""
+    return next(iter(rows(model, sql, *params)), None)
+
+
+def rows(model: type[Model], sql: str, *params: Any) -> Sequence[Any]:
+    """Return a query's rows as the driver gives them."""
     connection = connections[router.db_for_write(model)]
     values = [
         _MOMENT.get_db_prep_value(param, connection) if isinstance(param, datetime) else param
@@ -21,7 +29,43 @@ def first_row(model: type[Model], sql: str, *params: Any) -> Any:
     ]
     with connection.cursor() as cursor:
         cursor.execute(sql, values)
-        return cursor.fetchone()
+        return list(cursor.fetchall())
+
+
+def instance_from(model: type[M], names: Sequence[str], row: Sequence[Any]) -> M:
+    """Make a model of a driver's row. The fields that it lacks are deferred."""
+    connection, fields = connections[router.db_for_write(model)], _fields_of(model)
+    values = []
+    for name, value in zip(names, row, strict=True):
+        column = fields[name].get_col(model._meta.db_table)
+        converters = connection.ops.get_db_converters(column) + column.get_db_converters(connection)
+        for convert in converters:
+            value = convert(value, column, connection)
+        values.append(value)
+    return model.from_db(connection.alias, names, values)
+
+
+def insert(row: Model) -> None:
+    """``row.save(force_insert=True)``, for values that are no expressions other than ``Now()``."""
+    model = type(row)
+    connection, fields = connections[router.db_for_write(model)], _fields_of(model)
+    is_heard = pre_save.has_listeners(model) or post_save.has_listeners(model)
+    if is_heard or connection.vendor != "postgresql":
+        row.save(force_insert=True)
+        return
+    given = {name: value for name in fields if (value := getattr(row, name)) is not None}
+    timed = [name for name, value in given.items() if isinstance(value, Now)]
+    sent = [name for name in given if name not in timed and given[name] != fields[name].db_default]
+    returned = [model._meta.pk.attname, *timed]
+    places = ["%s"] * len(sent) + ["STATEMENT_TIMESTAMP()"] * len(timed)
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {model._meta.db_table} ({', '.join(sent + timed)})"  # noqa: S608
+            f" VALUES ({', '.join(places)}) RETURNING {', '.join(returned)}",
+            [fields[name].get_db_prep_save(given[name], connection) for name in sent],
+        )
+        vars(row).update(zip(returned, cursor.fetchone(), strict=True))
+    row._state.adding, row._state.db = False, connection.alias
 
 
 def update(model: type[Model], where: Mapping[str, Any], /, **values: Any) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 from pydantic_ai.messages import ModelMessage, ModelRequest, UserContent, UserPromptPart
@@ -24,6 +23,12 @@ from conversation_kit.text.cleaning import as_title
 from . import approvals, inputs, queue, redo
 from .checkpoints import Progress
 from .new_threads import create_thread
+
+#: A thread's runs that are newer than a request's view of it, or live, or have its id.
+IN_THE_WAY = (
+    f"SELECT client_id, live FROM {Run._meta.db_table}"  # noqa: S608
+    " WHERE thread_id = %s AND (id > %s OR live = TRUE OR client_id = %s)"
+)
 
 
 class Outdated(Exception):
@@ -96,7 +101,7 @@ def claim(request: RunRequest, key: uuid.UUID, holder: uuid.UUID) -> Claim | que
         else:
             claimed = _new_turn(request, run, resent) if is_new_turn else _resumed(request, run)
         run.prompt = history.dump(claimed.opening)
-        run.save(force_insert=True)
+        statements.insert(run)
         if not (request.stored.row or request.prompt.strip()):  # Only files to name it by.
             title = transcript.title_of(claimed.opening)
             Thread.objects.filter(pk=request.thread_id).update(title=title)
@@ -114,9 +119,9 @@ def _lock_thread(request: RunRequest) -> bool:
     ):
         is_there = Thread.objects.filter(**same).exists()
         raise Outdated if is_there else ThreadNotFound(request.thread_id)
-    since = Q(pk__gt=stored.last_run) | Q(live=True) | Q(client_id=request.run_id)
-    runs = Run.objects.filter(since, thread=request.thread_id)
-    found = dict(runs.values_list("client_id", "live"))
+    found = dict(
+        statements.rows(Run, IN_THE_WAY, request.thread_id, stored.last_run, request.run_id)
+    )
     if request.run_id in found:
         raise duplicate()
     approvals.refuse_repeats(request)

@@ -9,6 +9,7 @@ from django.utils.translation import gettext
 
 from conversation_kit.access import policy, subjects
 from conversation_kit.conf import conf
+from conversation_kit.db import statements
 from conversation_kit.db.transactions import kit_connection, write_transaction
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.models import Thread, Tombstone
@@ -19,7 +20,7 @@ from conversation_kit.storage.backends import get_backend
 
 def create_thread(request: RunRequest, title: str) -> Thread:
     """Call inside a transaction, which a deleted thread's id rolls back."""
-    thread: Thread = Thread.objects.create(
+    thread = Thread(
         pk=request.thread_id,
         owner_id=request.user.pk,
         guest=request.identity.guest,
@@ -27,6 +28,7 @@ def create_thread(request: RunRequest, title: str) -> Thread:
         title=title,
         **columns_for(request.subject),
     )
+    statements.insert(thread)
     # Afterwards, since the insert has waited for a deletion in progress.
     if Tombstone.covers(request.thread_id):
         raise ThreadNotFound(request.thread_id)

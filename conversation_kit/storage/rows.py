@@ -24,10 +24,10 @@ class Row(NamedTuple):
 def read_row(thread_id: str, *, text: bool, lock: bool = False) -> Row:
     """A locked read leaves the runs alone, since MySQL would lock those too."""
     sql = _select(kit_connection().vendor, text, lock)
-    for thread in Thread.objects.raw(sql, [thread_id]):
-        extra = vars(thread)
-        return Row(thread, **{name: extra.pop(name) for name in Row._fields if name in extra})
-    return Row()
+    if (row := statements.first_row(Thread, sql, thread_id)) is None:
+        return Row()
+    names = _columns(text)
+    return Row(statements.instance_from(Thread, names, row[: len(names)]), *row[len(names) :])
 
 
 def write_text(thread_id: str, old: str | None, new: str | None) -> str:
@@ -43,13 +43,17 @@ def write_text(thread_id: str, old: str | None, new: str | None) -> str:
 
 
 @cache
+def _columns(text: bool) -> list[str]:
+    return [f.attname for f in Thread._meta.fields if text or f.name != "conversation"]
+
+
+@cache
 def _select(vendor: str, text: bool, lock: bool) -> str:
-    columns = [f"t.{f.attname}" for f in Thread._meta.fields if text or f.name != "conversation"]
-    if vendor == "postgresql":
-        columns.append(f"{VERSION} AS version")
+    columns = [f"t.{name}" for name in _columns(text)]
+    columns.append(VERSION if vendor == "postgresql" else "''")
     if not lock:
         newest = f"FROM {Run._meta.db_table} r WHERE r.thread_id = t.id ORDER BY r.id DESC LIMIT 1"
-        columns.append(f"COALESCE((SELECT r.id {newest}), 0) AS last_run")
-        columns.append(f"COALESCE((SELECT r.status {newest}), '') AS last_status")
+        columns.append(f"COALESCE((SELECT r.id {newest}), 0)")
+        columns.append(f"COALESCE((SELECT r.status {newest}), '')")
     sql = f"SELECT {', '.join(columns)} FROM {Thread._meta.db_table} t WHERE t.id = %s"  # noqa: S608
     return f"{sql} FOR UPDATE" if lock and vendor != "sqlite" else sql

@@ -114,12 +114,12 @@ class Broadcaster:
                 behind = True
         if behind:
             self.look_at(log.thread_id)
-        self.relay.send({"kind": "run", "thread": log.thread_id})
+        self.relay.mention(log.thread_id)
 
     def hand_over(self, log: RunLog) -> None:
         """The run has left this process. If it has not ended, the database will say how it did."""
         self.local.discard(log.key)
-        self.relay.send({"kind": "run", "thread": log.thread_id})
+        self.relay.mention(log.thread_id)
         if not log.ended:
             self._copies[log.key] = log
             self._ticker.start()
@@ -131,8 +131,9 @@ class Broadcaster:
             self.background.spawn(self._poll([thread_id]))
 
     def hear(self, notice: Notice) -> None:
-        if notice["kind"] == "run":  # One has started or ended.
-            self.look_at(notice["thread"])
+        if notice["kind"] == "runs":
+            for thread_id in notice["threads"]:
+                self.look_at(thread_id)
             return
         key = uuid.UUID(notice["run"])
         if notice["kind"] == "follow" and key in self.local and (log := self._logs.get(key)):

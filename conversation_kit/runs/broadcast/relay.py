@@ -18,11 +18,13 @@ from conversation_kit.concurrency.tasks import Background, Outage
 
 Notice = dict[str, Any]
 
-VERSION = 2
+VERSION = 3
 OUTBOX_SIZE = 2000
 TIMEOUT_SECONDS = 2.0
 #: Redis forgets groups when it restarts, and does not say so.
 REJOIN_SECONDS = 10.0
+#: How long the news of a run waits for that of others, to share a notice that every process hears.
+GATHER_SECONDS = 0.05
 
 
 class Relay:
@@ -37,6 +39,7 @@ class Relay:
         self.group = f"conversation_kit.{VERSION}.{site}"
         self._outbox: deque[tuple[str | None, Notice]] = deque(maxlen=OUTBOX_SIZE)
         self._filled = asyncio.Event()
+        self._mentioned: set[str] = set()
         self._outage = Outage("The channel layer is failing")
         self.layer: Any = get_channel_layer()
         self.enabled = self.layer is not None and not isinstance(self.layer, InMemoryChannelLayer)
@@ -51,6 +54,17 @@ class Relay:
         if self.enabled:
             self._outbox.append((to, notice))
             self._filled.set()
+
+    def mention(self, thread_id: str) -> None:
+        """Tell every process, in a moment, that a run has started or ended on a thread."""
+        if self.enabled:
+            if not self._mentioned:
+                self.background.loop.call_later(GATHER_SECONDS, self._send_mentions)
+            self._mentioned.add(thread_id)
+
+    def _send_mentions(self) -> None:
+        self.send({"kind": "runs", "threads": list(self._mentioned)})
+        self._mentioned.clear()
 
     async def _send(self) -> None:
         while await self._filled.wait():

@@ -1,0 +1,33 @@
+"""What the other processes hear of runs."""
+
+import asyncio
+
+import pytest
+from django.conf import settings
+
+from conversation_kit.concurrency.tasks import Background
+from conversation_kit.runs.broadcast.relay import Relay
+
+
+@pytest.mark.skipif(not hasattr(settings, "CHANNEL_LAYERS"), reason="needs Redis")
+async def test_runs_that_come_together_share_a_notice():
+    background, heard = Background(), asyncio.Queue()
+    here, there = Relay(background, print), Relay(background, heard.put_nowait)
+    here.start()
+    there.start()
+
+    async def next_threads():
+        while (notice := await heard.get())["kind"] != "runs":
+            pass
+        return sorted(notice["threads"])
+
+    async with asyncio.timeout(20):
+        while heard.empty():  # Until it has joined the group.
+            here.send({"kind": "hello"})
+            await asyncio.sleep(0.02)
+        for thread_id in "aba":
+            here.mention(thread_id)
+        assert await next_threads() == ["a", "b"]
+        here.mention("c")
+        assert await next_threads() == ["c"]
+    await background.close()

@@ -1,15 +1,24 @@
 """An agent behaves under the kit as it does under ``agent.run``."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 from pydantic_ai import Agent, DeferredToolResults, RunContext, UsageLimits
+from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
 from pydantic_ai.external_events import resolve_external_event
 from pydantic_ai.models.function import FunctionModel
 
 from conversation_kit.assistants import Assistant
+from conversation_kit.files.sending import SendAttachments
+from conversation_kit.runs.agent.capabilities import AllInOne, AroundTheModel, AroundTheSite
+from conversation_kit.runs.agent.hooks import RunHooks
+from conversation_kit.runs.agent.pacing import Pacing
+from conversation_kit.runs.agent.sendable import Sendable
+from conversation_kit.runs.agent.shortening import Shortening
 from conversation_kit.storage.cache import WORTH_CACHING
+from conversation_kit.ui.capability import ShowWork
 from tests.support import agents
 from tests.support.agents import call, script
 from tests.support.stored import parts_of, stored_messages, words_of
@@ -135,3 +144,29 @@ async def test_a_generator_inside_a_result_keeps_its_values(connect, use_agent):
     await (await connect()).ask(script(call("rows")))
 
     assert await results() == [{"rows": [0, 1, 2]}]
+
+
+def test_the_kits_capabilities_lose_no_hook_when_they_are_one():
+    parts = [SendAttachments, ShowWork, Sendable, Shortening, Pacing, RunHooks]
+    names = Counter(name for part in parts for name in vars(part) if not name.startswith("__"))
+    shared = {name for name, count in names.items() if count > 1} - {"_abc_impl"}
+
+    # Sendable hands on to Shortening, and the order is the outermost part's.
+    assert shared - vars(AllInOne).keys() == {"prepare_model_request", "get_ordering"}
+
+
+async def test_hooks_that_a_wrapper_adds_stand_between_the_kits(connect, use_agent):
+    order = []
+
+    class Noting(AbstractCapability):
+        async def before_run(self, ctx):
+            order.extend(type(capability) for capability in ctx.capabilities.values())
+
+    class Adding(WrapperAgent):
+        def iter(self, *args, capabilities, **options):
+            return super().iter(*args, capabilities=[Noting(), *capabilities], **options)
+
+    use_agent(Adding(Agent(agents.model)))
+    await (await connect()).ask("Hello")
+
+    assert order[-4:] == [AroundTheSite, Noting, AroundTheModel, RunHooks]

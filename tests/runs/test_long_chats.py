@@ -9,6 +9,7 @@ from pydantic_ai.messages import CompactionPart, ModelMessagesTypeAdapter, Model
 from conversation_kit import chat, history
 from conversation_kit.exceptions import RunFailed
 from conversation_kit.models import Thread
+from conversation_kit.runs.agent import giving_way
 from conversation_kit.storage.cache import cache
 from conversation_kit.testing import Script
 from tests.support import agents
@@ -167,3 +168,21 @@ def test_an_agent_without_hooks_shares_the_cached_messages_and_leaves_them_as_st
     assert seen[0] is seen[1]
     stored = ModelMessagesTypeAdapter.validate_json(Thread.objects.get().conversation)
     assert cache.get("t").history.messages == stored
+
+
+@pytest.mark.parametrize("window", [None, 10])
+def test_a_very_long_history_is_sent_whole_and_with_pauses(user, use_agent, monkeypatch, window):
+    paused_before = []
+
+    async def pause(self):
+        paused_before.append(len(agents.requests))
+
+    monkeypatch.setattr(giving_way.GivingWay, "pause", pause)
+    monkeypatch.setattr(giving_way, "MANY_MESSAGES", 30)
+    use_agent(windowed(window))
+    save_thread("t", [message for n in range(20) for message in turn(str(n))], user)
+
+    chat.ask("t", "More")
+
+    assert len(sent("user-prompt")) == (window or 20) + 1
+    assert paused_before.count(0) == (0 if window else 5)

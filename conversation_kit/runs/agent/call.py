@@ -6,6 +6,7 @@ from typing import Any
 
 from django.utils.functional import Promise
 from pydantic_ai import (
+    Agent,
     AgentRunResult,
     Conversation,
     DeferredToolRequests,
@@ -32,8 +33,8 @@ from conversation_kit.runs.events import MAX_EVENT_SIZE
 from conversation_kit.runs.log import RunLog
 from conversation_kit.text import json_values
 
-from . import final_messages, model_history
-from .capabilities import AroundTheModel, AroundTheSite
+from . import final_messages, giving_way, model_history
+from .capabilities import AllInOne, AroundTheModel, AroundTheSite
 from .hooks import RunHooks, plain
 from .processing import Processing
 from .recorder import Recorder
@@ -75,9 +76,9 @@ class AgentCall:
         chosen = await call_hook(assistant.get_language_model, self.claim.request)
         self.model = chosen or assistant.agent.model
         agent, (given, step) = assistant.agent, self._given(assistant)
-        around_model = AroundTheModel(given, step, self._take_words)
-        options = await self._options(assistant, given, around_model)
-        options["model"] = chosen
+        around_model, capabilities = self._capabilities(assistant, given, step)
+        options = await self._options(assistant, given)
+        options |= {"model": chosen, "capabilities": capabilities}
         with capture_run_conversation() as captured, agent.using_thread_executor(AgentExecutor()):
             self._conversation = lambda: captured.conversation
             try:
@@ -190,16 +191,27 @@ class AgentCall:
         self.recorder.record_progress(texts)
         self.revision += 1
 
-    async def _options(
-        self, assistant: Assistant, given: list[ai.ModelMessage], around_model: AroundTheModel
-    ) -> dict[str, Any]:
-        claim, request = self.claim, self.claim.request
-        capabilities = [self._around_the_site(assistant, given), around_model, self.hooks]
+    def _capabilities(
+        self, assistant: Assistant, given: list[ai.ModelMessage], step: OpenStep | None
+    ) -> tuple[AroundTheModel, list[AbstractCapability[Any]]]:
+        around_site = self._around_the_site(assistant, given)
+        around_model = AroundTheModel(given, step, self._take_words)
+        capabilities = [around_site, around_model, self.hooks]
         if model_history.has_hooks(assistant.agent):
             capabilities.append(self._processing)
+        # Another kind of agent may add hooks as it runs.
+        elif type(assistant.agent) is Agent and isinstance(around_site, AroundTheSite):
+            self.hooks = around_model = AllInOne(around_site, around_model, self.hooks)
+            capabilities = [around_model]
         if given and not history.system_prompt(given):
             # An agent adds its system prompt only to an empty history.
             capabilities.append(ReinjectSystemPrompt())
+        if len(given) > giving_way.MANY_MESSAGES:
+            capabilities.append(giving_way.GivingWay(len(given)))
+        return around_model, capabilities
+
+    async def _options(self, assistant: Assistant, given: list[ai.ModelMessage]) -> dict[str, Any]:
+        claim, request = self.claim, self.claim.request
         client_tools = [
             ToolDefinition(
                 name=tool.name,
@@ -219,7 +231,6 @@ class AgentCall:
             "deps": await call_hook(assistant.get_deps, request),
             "usage_limits": await call_hook(assistant.get_usage_limits, request),
             "toolsets": [ExternalToolset(client_tools)] if client_tools else None,
-            "capabilities": capabilities,
             "event_stream_handler": self._listen,
             "infer_name": False,
         }

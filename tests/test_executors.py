@@ -3,12 +3,14 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
-from django.db import connection, connections
+from django.db import Error, connection, connections
 
 from conversation_kit.concurrency import executors
 from conversation_kit.models import Thread
+from conversation_kit.testing import Script
 from tests.support.stored import eventually
 
 pytestmark = pytest.mark.usefixtures("transactional_db")
@@ -44,6 +46,30 @@ async def test_an_idle_thread_gives_its_connection_back(threads):
     used, _ = threads.submit(query).result()
 
     assert await eventually(lambda: used.connection is None)
+
+
+@pytest.mark.parametrize("next_test", ["has a script", "has no database"])
+def test_a_connection_is_given_back_though_the_next_test_has_begun(
+    threads, django_db_blocker, next_test
+):
+    used, _ = threads.submit(query).result()
+
+    with Script() if next_test == "has a script" else django_db_blocker.block():
+        threads.shutdown()
+
+    assert used.connection is None
+
+
+def test_a_connection_whose_error_was_swallowed_is_not_used_again(threads):
+    def lose_it():
+        query()
+        connection.connection.close()
+        with suppress(Error, connection.Database.Error), connection.cursor() as cursor:
+            cursor.execute("SELECT 1")
+
+    threads.submit(lose_it).result()
+
+    assert not threads.submit(query).result()[1]
 
 
 def test_a_busy_thread_gives_its_connection_back(threads):

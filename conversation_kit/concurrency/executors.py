@@ -1,14 +1,16 @@
 """Thread pools that share their threads out, and look after Django's connections."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
-from django.db import close_old_connections
+from django.db import close_old_connections, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from . import pools
 from .forking import prepare_for_forks
@@ -86,23 +88,31 @@ class Spell:
         self.inbox: SimpleQueue[Job] = SimpleQueue()
         self._waiting = waiting
         self._ends: float | None = None
+        # Kept, since a test that begins meanwhile may give every thread its own connections.
+        self._used: Sequence[BaseDatabaseWrapper] = []
         self._wants_more = False
 
     def work(self, job: Job | None) -> None:
-        try:
-            while job:
-                self._wants_more = False
+        while job:
+            self._wants_more = False
+            with suppress(RuntimeError):  # No thread for some other job. The inbox may have one.
                 job(self._call)
-                job = self._next() if self._wants_more else None
-        finally:
-            close_old_connections()
+            job = self._next() if self._wants_more else None
+        for connection in self._used:
+            try:
+                connection.close_if_unusable_or_obsolete()
+            except Exception:  # Such as pytest-django's, once its test has ended.
+                connection.close()
 
     def _call(self, fn: Callable[[], T]) -> T:
         if self._ends is None:
             self._ends = time.monotonic() + SPELL_SECONDS
             close_old_connections()
-        result = fn()  # A failure ends the spell, since the connection may be why.
-        if self._seconds_left():
+        try:
+            result = fn()  # A failure ends the spell, since the connection may be why.
+        finally:
+            self._used = connections.all(initialized_only=True)
+        if self._seconds_left() and not any(used.errors_occurred for used in self._used):
             # Before the result is told, or the caller's next job would go to another thread.
             self._wants_more = True
             self._waiting.append(self)

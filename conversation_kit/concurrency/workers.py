@@ -53,10 +53,12 @@ def _hook_threads() -> DjangoExecutor:
 @cache
 def _database_threads() -> DjangoExecutor:
     # SQLite has one writer, and an in-memory test database fails a second thread at once.
-    threads = 1 if kit_connection().vendor == "sqlite" else DATABASE_THREADS
+    # Nor may its connection be open when the caller, who has their answer, forks.
+    if kit_connection().vendor == "sqlite":
+        return DjangoExecutor(1, "db")
     # More threads than the pool has connections would keep connecting beside it.
-    threads = min(threads, getattr(getattr(kit_connection(), "pool", None), "max_size", threads))
-    return QueryExecutor(threads, "db", pools.KitConnection)
+    pooled = getattr(getattr(kit_connection(), "pool", None), "max_size", DATABASE_THREADS)
+    return QueryExecutor(min(DATABASE_THREADS, pooled), "db", pools.KitConnection)
 
 
 @cache

@@ -1,16 +1,18 @@
 """What the other processes hear of runs."""
 
 import asyncio
+import os
+import uuid
 
 import pytest
-from django.conf import settings
 
 from conversation_kit.concurrency.tasks import Background
 from conversation_kit.runs.broadcast.relay import Relay
 
 
-@pytest.mark.skipif(not hasattr(settings, "CHANNEL_LAYERS"), reason="needs Redis")
-async def test_runs_that_come_together_share_a_notice():
+@pytest.mark.skipif(not os.environ.get("REDIS_URL"), reason="needs Redis")
+async def test_runs_that_come_together_share_a_notice(settings):
+    settings.SECRET_KEY = uuid.uuid4().hex  # A group that no other test is in.
     background, heard = Background(), asyncio.Queue()
     here, there = Relay(background, print), Relay(background, heard.put_nowait)
     here.start()

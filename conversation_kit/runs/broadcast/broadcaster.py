@@ -120,6 +120,8 @@ class Broadcaster:
         """The run has left this process. If it has not ended, the database will say how it did."""
         self.local.discard(log.key)
         self.relay.mention(log.thread_id)
+        if not self.local:  # No other run could share the notice, and the process may be ending.
+            self.relay.send_mentions()
         if not log.ended:
             self._copies[log.key] = log
             self._ticker.start()

@@ -59,12 +59,13 @@ class Relay:
         """Tell every process, in a moment, that a run has started or ended on a thread."""
         if self.enabled:
             if not self._mentioned:
-                self.background.loop.call_later(GATHER_SECONDS, self._send_mentions)
+                self.background.loop.call_later(GATHER_SECONDS, self.send_mentions)
             self._mentioned.add(thread_id)
 
-    def _send_mentions(self) -> None:
-        self.send({"kind": "runs", "threads": list(self._mentioned)})
-        self._mentioned.clear()
+    def send_mentions(self) -> None:
+        if self._mentioned:
+            self.send({"kind": "runs", "threads": list(self._mentioned)})
+            self._mentioned.clear()
 
     async def _send(self) -> None:
         while await self._filled.wait():

@@ -1,6 +1,8 @@
 """How a server starts and stops, above all Uvicorn, which does so in other ways than Daphne."""
 
 import asyncio
+import subprocess
+import sys
 
 import httpx
 import pytest
@@ -9,7 +11,7 @@ from asgiref.sync import sync_to_async
 from conversation_kit.models import Run
 from tests.support.agents import call, hold, say, script, wait
 from tests.support.http import URL, events_in, turn
-from tests.support.servers import DAPHNE
+from tests.support.servers import DAPHNE, ROOT
 from tests.support.sockets import text_of
 from tests.support.stored import eventually, stored_messages, words_of
 
@@ -66,3 +68,16 @@ async def test_a_server_imports_the_agents_as_it_starts_and_freezes_them(serve, 
 
     assert (await socket.until("TOOL_CALL_RESULT"))[-1]["content"] == "false"
     await socket.until()
+
+
+def test_a_server_builds_the_messages_validator_as_it_starts():
+    program = """
+import django; django.setup()
+from conversation_kit.runs.warming import ModelMessagesTypeAdapter as adapter, warm_up
+print(adapter.pydantic_complete)
+warm_up()
+print(adapter.pydantic_complete)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+
+    assert printed.split() == ["False", "True"]

@@ -3,11 +3,13 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 
 from conversation_kit import chat, history
 from conversation_kit.history import ParsedHistory, serialization
 from conversation_kit.models import Thread
+from conversation_kit.storage import backends, rows
 from conversation_kit.storage.backends import get_backend
 from conversation_kit.storage.cache import BYTES_PER_CHARACTER, WORTH_CACHING, cache
 from tests.support import agents
@@ -41,7 +43,8 @@ def test_tabs_that_open_together_share_one_parse():
 
 
 @pytest.mark.parametrize("ending", ["", "\n"])
-def test_what_is_cached_after_a_write_is_what_is_stored(user, ending):
+def test_what_is_cached_after_a_write_is_what_is_stored(user, ending, monkeypatch):
+    monkeypatch.setattr(rows, "COMPARED_AT_ONCE", 1000)
     save_thread("t", [], user)
     Thread.objects.update(conversation=history.dump(turn(f"注😀 {LONG}")) + ending)
 
@@ -50,6 +53,36 @@ def test_what_is_cached_after_a_write_is_what_is_stored(user, ending):
         assert Thread.objects.get().conversation == cache.get("t").history.text
 
     assert words_of(chat.get_messages("t"))[2::2] == ["100% 'more'", "😀 \\ and more"]
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="only its rows have versions")
+async def test_a_cached_text_is_not_fetched_again(user, connect, monkeypatch, settings):
+    await sync_to_async(save_thread)("t", turn(LONG), user)
+    socket, fetched = await connect("t"), []
+
+    def noting(thread_id, *, text, lock):
+        fetched.append(text)
+        return rows.read_row(thread_id, text=text, lock=lock)
+
+    monkeypatch.setattr(backends, "read_row", noting)
+    settings.CONVERSATION_KIT_RATE_LIMIT = 2
+    for last_frame in ["RUN_FINISHED", "RUN_FINISHED", "refused", "refused"]:
+        await socket.send({"prompt": "More"})
+        await socket.until(last_frame)
+        await socket.send({"type": "read"})
+
+    assert set(fetched) == {False}
+    assert not (await Thread.objects.aget()).unread
+
+
+def test_a_write_just_before_one_of_the_kits_is_not_missed(user):
+    save_thread("t", turn(LONG + "old"), user)
+    get_backend().read("t")
+
+    Thread.objects.update(conversation=history.dump(turn(LONG + "new")))
+    assert rows.update_row({"id": "t"}, unread=True)
+
+    assert words_of(get_backend().read("t").messages)[0] == LONG + "new"
 
 
 def test_a_write_in_raw_sql_is_not_missed(user):

@@ -70,6 +70,14 @@ def insert(row: Model) -> None:
 
 def update(model: type[Model], where: Mapping[str, Any], /, **values: Any) -> bool:
     """``model.objects.filter(**where).update(**values)``, for values that are no expressions."""
+    with connections[router.db_for_write(model)].cursor() as cursor:
+        cursor.execute(*update_sql(model, where, values))
+        return bool(cursor.rowcount)
+
+
+def update_sql(
+    model: type[Model], where: Mapping[str, Any], values: Mapping[str, Any]
+) -> tuple[str, list[Any]]:
     connection, fields = connections[router.db_for_write(model)], _fields_of(model)
     quote = connection.ops.quote_name
     changes = ", ".join(f"{quote(fields[name].attname)} = %s" for name in values)
@@ -78,12 +86,10 @@ def update(model: type[Model], where: Mapping[str, Any], /, **values: Any) -> bo
         for name, value in where.items()
     )
     named = [*values.items(), *(item for item in where.items() if item[1] is not None)]
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"UPDATE {quote(model._meta.db_table)} SET {changes} WHERE {conditions}",  # noqa: S608
-            [fields[name].get_db_prep_save(value, connection) for name, value in named],
-        )
-        return bool(cursor.rowcount)
+    return (
+        f"UPDATE {quote(model._meta.db_table)} SET {changes} WHERE {conditions}",  # noqa: S608
+        [fields[name].get_db_prep_save(value, connection) for name, value in named],
+    )
 
 
 @cache

@@ -49,7 +49,8 @@ class ParsedHistory:
             return added
         if not (added.text and added.messages):
             return self
-        text = f"{self.text.rstrip()[:-1]},{added.text[1:]}"
+        text = self.text.rstrip()[:-1]
+        text += f",{added.text[1:]}"  # In place: a second copy of megabytes would hold the GIL too.
         return ParsedHistory(text, [*self.messages, *added.messages])
 
     def split(self, index: int) -> tuple["ParsedHistory", "ParsedHistory"]:

@@ -18,6 +18,7 @@ from conversation_kit.files import attachments
 from conversation_kit.history import steps, transcript
 from conversation_kit.models import Approval, Run, Thread
 from conversation_kit.requests import RunRequest
+from conversation_kit.storage.rows import update_row
 from conversation_kit.text.cleaning import as_title
 
 from . import approvals, inputs, queue, redo
@@ -114,9 +115,7 @@ def _lock_thread(request: RunRequest) -> bool:
     assert stored.row
     same = {"id": request.thread_id, "created_at": stored.row.created_at}
     same |= policy.owner_columns(request.identity)
-    if not statements.update(
-        Thread, same | {"handover": stored.handover}, updated_at=timezone.now()
-    ):
+    if not update_row(same | {"handover": stored.handover}, updated_at=timezone.now()):
         is_there = Thread.objects.filter(**same).exists()
         raise Outdated if is_there else ThreadNotFound(request.thread_id)
     found = dict(

@@ -56,6 +56,12 @@ class HistoryCache:
             while self.weight > limit:
                 self.weight -= self._entries.popitem(last=False)[1].weight
 
+    def renew(self, thread_id: str, entry: Cached, version: str) -> None:
+        """Note that a write to the row has left its text alone."""
+        with self._lock:
+            if self._entries.get(thread_id) is entry:
+                self._entries[thread_id] = entry._replace(version=version)
+
     def forget(self, thread_id: str) -> None:
         self.put(thread_id, ParsedHistory())
 

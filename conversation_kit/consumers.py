@@ -21,7 +21,7 @@ from django.utils.translation import gettext
 from . import runs
 from .access import policy
 from .access.subjects import SubjectWatch
-from .concurrency.sharing import work_for
+from .concurrency.sharing import tabs_turn, work_for
 from .concurrency.tasks import give_a_moment
 from .concurrency.workers import in_database_thread, in_site_thread
 from .conf import conf
@@ -29,6 +29,7 @@ from .exceptions import Refused, ThreadNotFound, unavailable
 from .identity import Identity
 from .requests import RunRequest
 from .runs.events import RunStarted
+from .storage.rows import update_row
 from .transports import handshake
 from .transports.ag_ui import decoder, encoder, own_frames
 from .transports.ag_ui.encoder import Frame
@@ -171,8 +172,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
             case decoder.Stop(run_id):
                 await runs.stop(self.thread_id, self.identity, run_id)
             case decoder.Read():
-                unread = policy.own_threads(self.identity).filter(pk=self.thread_id, unread=True)
-                await in_database_thread(unread.update, unread=False)
+                own = {"id": self.thread_id, **policy.owner_columns(self.identity)}
+                await in_database_thread(update_row, own | {"unread": True}, unread=False)
             case decoder.Ping():
                 await self._send_frame(own_frames.PONG)
 
@@ -237,7 +238,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
     async def _identify(self) -> Identity | None:
         self._verified_at = time.monotonic()
         run = in_site_thread if conf.AUTHENTICATE else in_database_thread
-        return await run(handshake.identify_socket, self.scope)
+        async with tabs_turn():
+            return await run(handshake.identify_socket, self.scope)
 
     async def _check_sign_in(self, *, strict: bool = False) -> None:
         """Close the socket if its user is no longer signed in."""

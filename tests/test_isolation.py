@@ -7,18 +7,19 @@ import threading
 from contextlib import ExitStack, suppress
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.db import connection
 from django.test import AsyncClient
 from psycopg_pool import PoolTimeout
 from pydantic_ai import Agent
 
-from conversation_kit import consumers, signals
+from conversation_kit import consumers, markdown, signals
 from conversation_kit.assistants import Assistant
 from conversation_kit.conf import conf
 from conversation_kit.models import Run
 from conversation_kit.transports import sse
 from tests.accounts.models import Account
-from tests.support import agents
+from tests.support import agents, staffing
 from tests.support.agents import call, hold, say, script
 from tests.support.http import Stream, post, turn
 from tests.support.sockets import text_of
@@ -183,3 +184,40 @@ async def test_a_slow_receiver_does_not_hold_up_stop(stall, connect, gate, signa
         await eventually(lambda: stall.callers)
     finally:
         getattr(signals, signal).disconnect(stall)
+
+
+async def test_a_chats_tabs_check_their_sign_in_two_at_a_time(
+    site, stall, connect, stranger, monkeypatch
+):
+    monkeypatch.setitem(globals(), "before_sign_in", stall)
+    tabs = [await connect(join=False) for _ in range(6)]
+    await eventually(lambda: len(stall.callers) >= 2)
+    monkeypatch.setitem(globals(), "before_sign_in", bool)
+
+    assert (await (await connect("s", who=stranger)).ask("Hello"))[-1]["type"] == "RUN_FINISHED"
+    assert len(stall.callers) == 2
+
+    stall.released.set()
+    assert [(await tab.receive())["type"] for tab in tabs] == ["thread"] * 6
+
+
+async def test_one_chats_rendering_holds_up_no_others(stall, connect, user, stranger, monkeypatch):
+    def slow_for_some(text):
+        if text.startswith("slow"):
+            stall()
+        return render(text)
+
+    render = markdown.render
+    monkeypatch.setattr(markdown, "render", slow_for_some)
+    for thread_id, owner in [("slow", user), ("quick", stranger)]:
+        said = staffing.turn("Hello", f"{thread_id} " * 1000) * 10
+        await sync_to_async(staffing.save_thread)(thread_id, said, owner)
+    tabs = [await connect("slow", query="html=1", join=False) for _ in range(8)]
+    await eventually(lambda: stall.callers)
+
+    await (await connect("quick", who=stranger, query="html=1")).until("ready")
+    assert len(stall.callers) == 1
+
+    stall.released.set()
+    for tab in tabs:
+        await tab.until("ready")

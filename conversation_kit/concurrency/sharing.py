@@ -1,11 +1,16 @@
 """Sharing out threads and connections, so that nobody can take them all."""
 
+import asyncio
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+#: Not one, so that a tab whose work hangs does not hold up the chat's other tabs.
+TABS_AT_ONCE = 2
 
 
 class Holder(NamedTuple):
@@ -32,6 +37,18 @@ def working_for(payer: str, thread_id: str) -> Iterator[None]:
         yield
     finally:
         current_holder.reset(token)
+
+
+_tabs: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
+
+
+def tabs_turn() -> asyncio.Semaphore:
+    """Hold this for work that all of a chat's tabs do at the same moment.
+
+    Together they would finish no sooner, and everyone else would wait for the GIL behind them.
+    """
+    key = asyncio.get_running_loop(), current_holder.get()
+    return _tabs.setdefault(key, asyncio.Semaphore(TABS_AT_ONCE))
 
 
 class Shares:

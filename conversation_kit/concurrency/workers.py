@@ -1,8 +1,8 @@
 """Threads for blocking work.
 
 Django runs every async ORM call of a process on one thread, so one slow query would stall every
-chat. The kit has threads of four kinds, and none waits for another: for its own queries, for its
-leases, for the site's hooks, and for the site's tools.
+chat. The kit has threads of five kinds, and none waits for another: for its own queries, for its
+leases, for rendering, for the site's hooks, and for the site's tools.
 """
 
 import asyncio
@@ -25,6 +25,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 DATABASE_THREADS = 8
+#: One for a chat, two for a payer. More would be no faster, and would keep the GIL from the rest.
+RENDERING_THREADS = 3
 
 #: Set while sync code waits inside a transaction, whose rows and locks only its connection has.
 on_callers_connection = ContextVar("on_callers_connection", default=False)
@@ -68,9 +70,15 @@ def _heartbeat_thread() -> DjangoExecutor:
     return DjangoExecutor(1, "heartbeat", pools.KitConnection)
 
 
+@cache
+def _rendering_threads() -> DjangoExecutor:
+    return DjangoExecutor(RENDERING_THREADS, "rendering")
+
+
 @reset_in_child
 def _forget_threads() -> None:
-    for executor in (_tool_threads, _hook_threads, _database_threads, _heartbeat_thread):
+    kinds = [_tool_threads, _hook_threads, _database_threads, _heartbeat_thread, _rendering_threads]
+    for executor in kinds:
         executor.cache_clear()
 
 
@@ -88,6 +96,11 @@ async def in_database_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.k
 async def in_heartbeat_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Run the queries that keep leases alive, which must not queue behind others."""
     return await _run_on(_heartbeat_thread(), partial(fn, *args, **kwargs))
+
+
+async def in_rendering_thread(fn: Callable[[], T]) -> T:
+    """Run the kit's own work that is too long for the event loop."""
+    return await _run_on(_rendering_threads(), fn)
 
 
 async def in_site_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

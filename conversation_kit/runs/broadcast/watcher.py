@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from pydantic_ai.messages import ModelMessage
 
 from conversation_kit import history
 from conversation_kit.access import policy
-from conversation_kit.concurrency.workers import in_database_thread
+from conversation_kit.concurrency.workers import in_database_thread, in_rendering_thread
 from conversation_kit.exceptions import ThreadNotFound
 from conversation_kit.history import paging, transcript
 from conversation_kit.identity import Identity
@@ -18,6 +19,9 @@ from conversation_kit.runs.events import Event, OpenCall, open_calls
 from conversation_kit.runs.log import RunLog
 from conversation_kit.runs.queue import Waiting
 from conversation_kit.storage.threads import StoredThread
+
+#: Paging this many takes about a millisecond.
+EVENT_LOOP_MESSAGES = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,9 +156,9 @@ class Watcher:
         self._check()
         self._drawn_for = self.logs[0].number if self.logs else 0
         self._waiting_told, self._handover_told = self.waiting, self.handover
-        return self._before_logs(stored, pager)
+        return await self._before_logs(stored, pager)
 
-    def _before_logs(self, stored: StoredThread, pager: Pager) -> Snapshot:
+    async def _before_logs(self, stored: StoredThread, pager: Pager) -> Snapshot:
         messages, coming = stored.messages, {str(log.key) for log in self.logs}
         end = len(messages)
         while end and messages[end - 1].run_id in coming:
@@ -162,15 +166,18 @@ class Watcher:
         messages = messages[:end]
         if self.logs and (replaces := self.logs[0].replaces):
             messages = messages[: history.find_prompt(messages, replaces)]
-        return Snapshot(
+        but_its_page = partial(
+            Snapshot,
             thread_id=self.thread_id,
             title=(stored.row and stored.row.title) or transcript.title_of(stored.messages),
-            page=pager(messages),
             open_calls=() if self.logs else open_calls(stored.pending),
             waiting=self.waiting,
             handover=self.handover,
             live=bool(self.logs),
         )
+        if len(messages) < EVENT_LOOP_MESSAGES:
+            return but_its_page(page=pager(messages))
+        return but_its_page(page=await in_rendering_thread(partial(pager, messages)))
 
     def _check(self) -> None:
         if self._dismissed:

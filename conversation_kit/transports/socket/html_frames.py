@@ -1,12 +1,15 @@
 """The extra frames that carry HTML, for sockets that ask with ``?html=1``."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
 from conversation_kit import markdown
-from conversation_kit.concurrency.workers import in_database_thread, in_site_thread
+from conversation_kit.concurrency.workers import (
+    in_database_thread,
+    in_rendering_thread,
+    in_site_thread,
+)
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import Feedback
 from conversation_kit.rendering import cards
@@ -92,7 +95,7 @@ async def _cards_of(entries: Sequence[Entry]) -> dict[str, str]:
 
 
 async def _render(job: Callable[[], T], length: int) -> T:
-    return job() if length < EVENT_LOOP_CHARS else await asyncio.to_thread(job)
+    return job() if length < EVENT_LOOP_CHARS else await in_rendering_thread(job)
 
 
 def _frames(message_id: str, patch: Patch) -> list[Frame]:

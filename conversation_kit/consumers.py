@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
@@ -161,7 +161,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
 
     async def _act(self, data: dict[str, Any]) -> None:
         # Stop and ping have to work while the database is away or a hook is slow. A run can wait.
-        await (self._check_in_passing() if "type" in data else self._check_sign_in(strict=True))
+        is_run = data.get("type") is None
+        await (self._check_sign_in(strict=True) if is_run else self._check_in_passing())
         if self._closed:
             return
         match decoder.decode(data, self._blank_request()):
@@ -235,16 +236,16 @@ class ChatConsumer(AsyncWebsocketConsumer):
             case _ if is_due or (self._recheck and not self._recheck.done()):
                 await self._check_sign_in()
 
-    async def _identify(self) -> Identity | None:
+    async def _identify(self, *, at_once: bool = False) -> Identity | None:
         self._verified_at = time.monotonic()
         run = in_site_thread if conf.AUTHENTICATE else in_database_thread
-        async with tabs_turn():
+        async with nullcontext() if at_once else tabs_turn():
             return await run(handshake.identify_socket, self.scope)
 
     async def _check_sign_in(self, *, strict: bool = False) -> None:
         """Close the socket if its user is no longer signed in."""
         try:
-            identity = await self._identify()
+            identity = await self._identify(at_once=strict)
             if identity and identity.owner_key == self.identity.owner_key:
                 self.identity = identity
                 if not strict:  # A new run looks the subject up itself.

@@ -50,8 +50,9 @@ async def test_an_idle_thread_gives_its_connection_back(threads):
 
 @pytest.mark.parametrize("next_test", ["has a script", "has no database"])
 def test_a_connection_is_given_back_though_the_next_test_has_begun(
-    threads, django_db_blocker, next_test
+    threads, django_db_blocker, monkeypatch, next_test
 ):
+    monkeypatch.setattr(executors, "SPELL_SECONDS", 0.5)
     used, _ = threads.submit(query).result()
 
     with Script() if next_test == "has a script" else django_db_blocker.block():
@@ -60,7 +61,9 @@ def test_a_connection_is_given_back_though_the_next_test_has_begun(
     assert used.connection is None
 
 
-def test_a_connection_whose_error_was_swallowed_is_not_used_again(threads):
+def test_a_connection_whose_error_was_swallowed_is_not_used_again(threads, monkeypatch):
+    monkeypatch.setattr(executors, "SPELL_SECONDS", 0.5)
+
     def lose_it():
         query()
         connection.connection.close()

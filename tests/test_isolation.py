@@ -4,6 +4,7 @@ Nothing here is timed: the slow code waits until its test is over.
 """
 
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -15,6 +16,7 @@ from pydantic_ai import Agent
 
 from conversation_kit import consumers, markdown, signals
 from conversation_kit.assistants import Assistant
+from conversation_kit.concurrency import sharing, tasks
 from conversation_kit.conf import conf
 from conversation_kit.models import Run
 from conversation_kit.transports import sse
@@ -189,6 +191,7 @@ async def test_a_slow_receiver_does_not_hold_up_stop(stall, connect, gate, signa
 async def test_a_chats_tabs_check_their_sign_in_two_at_a_time(
     site, stall, connect, stranger, monkeypatch
 ):
+    monkeypatch.setattr(sharing, "LONGEST_WAIT_SECONDS", 100)
     monkeypatch.setitem(globals(), "before_sign_in", stall)
     tabs = [await connect(join=False) for _ in range(6)]
     await eventually(lambda: len(stall.callers) >= 2)
@@ -199,6 +202,37 @@ async def test_a_chats_tabs_check_their_sign_in_two_at_a_time(
 
     stall.released.set()
     assert [(await tab.receive())["type"] for tab in tabs] == ["thread"] * 6
+
+
+@pytest.mark.parametrize("who_goes_on", ["a prompt", "a new tab"])
+async def test_checks_that_hang_do_not_hold_up_a_chats_other_tabs(
+    site, stall, connect, monkeypatch, who_goes_on
+):
+    monkeypatch.setattr(sharing, "LONGEST_WAIT_SECONDS", 100 if who_goes_on == "a prompt" else 0.01)
+    socket, *others = [await connect() for _ in range(3)]
+    monkeypatch.setitem(globals(), "before_sign_in", stall)
+    for tab in others:
+        await (tab.send({"type": "ping"}) if who_goes_on == "a prompt" else connect(join=False))
+    await eventually(lambda: len(stall.callers) == 2)
+    monkeypatch.setitem(globals(), "before_sign_in", bool)
+
+    if who_goes_on == "a new tab":
+        socket = await connect()
+
+    assert (await socket.ask("Hello"))[-1]["type"] == "RUN_FINISHED"
+
+
+async def test_a_prompt_whose_type_is_null_waits_for_its_sign_in_check(
+    site, connect, user, monkeypatch
+):
+    socket = await connect(who=None, headers={"X-User": user.email})
+    monkeypatch.setattr(tasks, "MOMENT_SECONDS", 0)
+    monkeypatch.setitem(globals(), "before_sign_in", lambda: time.sleep(0.3) or "revoked")
+
+    await socket.send({"type": None, "prompt": "Hello"})
+
+    assert await socket.close_code() == 4401
+    assert not await Run.objects.aexists()
 
 
 async def test_one_chats_rendering_holds_up_no_others(stall, connect, user, stranger, monkeypatch):

@@ -3,14 +3,15 @@
 import asyncio
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar, Token
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-#: Not one, so that a tab whose work hangs does not hold up the chat's other tabs.
 TABS_AT_ONCE = 2
+#: Work that keeps its turn for longer than this is waiting for something, not computing.
+LONGEST_WAIT_SECONDS = 1.0
 
 
 class Holder(NamedTuple):
@@ -42,13 +43,19 @@ def working_for(payer: str, thread_id: str) -> Iterator[None]:
 _tabs: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
 
-def tabs_turn() -> asyncio.Semaphore:
+@asynccontextmanager
+async def tabs_turn() -> AsyncIterator[None]:
     """Hold this for work that all of a chat's tabs do at the same moment.
 
     Together they would finish no sooner, and everyone else would wait for the GIL behind them.
     """
     key = asyncio.get_running_loop(), current_holder.get()
-    return _tabs.setdefault(key, asyncio.Semaphore(TABS_AT_ONCE))
+    turns = _tabs.setdefault(key, asyncio.Semaphore(TABS_AT_ONCE))
+    async with AsyncExitStack() as held:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LONGEST_WAIT_SECONDS):
+                await held.enter_async_context(turns)
+        yield
 
 
 class Shares:

@@ -12,7 +12,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import ModelRequestContext
 
 #: With fewer messages, all the stretches together are too short to be noticed.
-MANY_MESSAGES = 2000
+MANY_MESSAGES = 1500
 #: About half of what an average stretch takes.
 SECONDS_PER_MESSAGE = 5e-6
 

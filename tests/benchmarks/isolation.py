@@ -45,6 +45,7 @@ async def isolation(bench):
     """The longest silence, Stop and first token that a user sees beside a demanding neighbour"""
     database = connection.settings_dict | {"OPTIONS": POOL}
     settings = SETTINGS | {"DATABASES": {"default": database}, "MEDIA_ROOT": str(bench.folder)}
+    await http_client("").aclose()  # The first one imports for so long that the listener is deaf.
     for name in ["kit", *bench.others]:
         with bench.serve(name, **settings) as [server]:
             await server.warm_up()

@@ -1,5 +1,7 @@
+import gc
 import itertools
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -73,6 +75,27 @@ async def test_a_cached_text_is_not_fetched_again(user, connect, monkeypatch, se
 
     assert set(fetched) == {False}
     assert not (await Thread.objects.aget()).unread
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+async def test_ended_runs_keep_no_old_copies_of_the_text(user, connect, is_stopped, request):
+    mark = str(uuid.uuid4())
+    await sync_to_async(save_thread)("t", turn(mark + LONG), user)
+    socket = await connect("t")
+    gc.disable()  # A busy server seldom collects what has lived as long as a run.
+    request.addfinalizer(gc.enable)
+
+    for _ in range(6):
+        steps = [agents.say("Well"), agents.wait(60 if is_stopped else 0)]
+        await socket.send({"prompt": agents.script(*steps)})
+        await socket.until("TEXT_MESSAGE_CONTENT")
+        if is_stopped:
+            await socket.send({"type": "stop"})
+        await socket.until("RUN_FINISHED")
+
+    held = (value for value in gc.get_referents(*gc.get_objects()) if type(value) is str)
+    copies = {id(text) for text in held if text.startswith("[{") and mark in text}
+    assert 1 <= len(copies) <= 2  # The cache's, and that of a run that is still winding down.
 
 
 def test_a_write_just_before_one_of_the_kits_is_not_missed(user):

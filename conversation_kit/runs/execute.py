@@ -44,7 +44,11 @@ class Runner:
     task: asyncio.Task[None]
 
     def __init__(self, hub: Hub, claim: Claim) -> None:
-        self.hub, self.claim, self.request, self.run = hub, claim, claim.request, claim.run
+        # Reference cycles keep an ended run until a full collection. So it must not hold the
+        # thread's text, whether directly or through the quotas, or old copies would pile up.
+        request = replace(claim.request, stored=claim.request.stored.without_text(), quotas=())
+        claim = replace(claim, request=request)
+        self.hub, self.claim, self.request, self.run = hub, claim, request, claim.run
         self.log = hub.broadcaster.log_for(claim.run, claim.request.thread_id, claim.opening)
         self.call = AgentCall(claim, self.log, self._write_ahead)
         self.lease = Lease(

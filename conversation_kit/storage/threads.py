@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 
 from pydantic_ai.messages import ModelMessage
 
@@ -34,6 +35,13 @@ class StoredThread:
     @property
     def handover(self) -> str:
         return self.row.handover if self.row else ""
+
+    def without_text(self) -> "StoredThread":
+        """Keep the messages, which later versions of the thread share, and not the text."""
+        row = copy(self.row)
+        if row and "conversation" not in row.get_deferred_fields():
+            del row.conversation
+        return replace(self, row=row, history=replace(self.history, text=None))
 
 
 async def read_thread(thread_id: str) -> StoredThread:

@@ -35,6 +35,7 @@ MEASURES = {
         caching.caching,
         memory.idle,
         memory.many_runs,
+        memory.long_chat,
         memory.flood,
         memory.deaf,
         speed.lists,

@@ -46,6 +46,20 @@ async def many_runs(bench):
             yield f"after {done:,} runs: {kit.megabytes():.1f} MB"
 
 
+async def long_chat(bench):
+    """Memory over 300 turns in a 10 MB thread with a window"""
+    threads = await sync_to_async(bench.stored_threads)(1, bench.size(7200, 20), "windowed")
+    step = bench.size(100, 1)
+    with bench.serve("kit") as [kit]:
+        async with kit.clients(threads) as [client]:
+            for done in range(step, 3 * step + 1, step):
+                peak = 0
+                for _ in range(step):
+                    await client.ask(5, 0.01)
+                    peak = max(peak, kit.megabytes())
+                yield f"up to turn {done}: at most {peak:.1f} MB"
+
+
 async def flood(bench):
     """Memory while a client sends frames as fast as it can, and comes back when it is closed"""
     seconds = bench.size(8, 0.2)

@@ -45,8 +45,6 @@ def main():
 
     for thread_id, kind, detail in report.problems:
         print(f"{thread_id}: {kind}: {detail:.300}")
-    for thread_id, runs in report.exhausted.items():
-        print(f"{thread_id}: out of attempts: {', '.join(runs)}")
     print(f"{report.runs} runs on {report.threads} threads in {time.monotonic() - began:.0f} s")
     print(f"{report.tool_runs} tool calls ran, and {report.deleted} threads were deleted")
     print(f"Runs on the other threads: {listed(report.endings)}")

@@ -30,8 +30,6 @@ class Report:
     endings: Counter = field(default_factory=Counter)
     #: How the runs that asked for retries ended, by what cut them short.
     cut: dict = field(default_factory=lambda: defaultdict(Counter))
-    #: For each thread on which a request used up its attempts, how all its runs ended.
-    exhausted: dict = field(default_factory=dict)
     #: The prompts that were told to wait, and those that the site submitted.
     queued: int = 0
     submitted: int = 0
@@ -162,15 +160,11 @@ class Storm:
         report.submitted += len(told.rolled_back)  # Each goes with one that is committed.
         report.posts += len(told.posts)
         report.takeovers += len(told.to_a_person)
-        for cause, ending in cut_runs(told, stored):
+        cuts, problems = list(cut_runs(told, stored)), list(check(told, stored))
+        for cause, ending in cuts:
             report.cut[cause][ending] += 1
-            if ending == "out of attempts":
-                report.exhausted[told.thread_id] = [
-                    f"attempt {run['attempt']} {run['error_code'] or run['status']}"
-                    for run in stored["runs"]
-                ]
-        if problems := list(check(told, stored)):
-            report.problems += [(told.thread_id, *problem) for problem in problems]
+        report.problems += [(told.thread_id, *problem) for problem in problems]
+        if problems or any(ending == "out of attempts" for _, ending in cuts):
             evidence = json.dumps(
                 {"told": asdict(told), "stored": stored}, default=sorted, indent=1
             )

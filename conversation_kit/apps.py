@@ -1,8 +1,8 @@
-from django.apps import AppConfig
-from django.conf import settings
+from django.apps import AppConfig, apps
 from django.contrib.auth.signals import user_logged_in
 from django.core import checks
-from django.db.models.signals import post_delete, post_save, pre_delete
+from django.core.signals import request_started
+from django.db.models.signals import class_prepared, post_save
 from django.utils.translation import gettext_lazy as _
 
 
@@ -13,18 +13,23 @@ class ConversationKitConfig(AppConfig):
 
     def ready(self) -> None:
         from . import identity, runs
-        from .checks import CHECKS
+        from .checks import CHECKS, wsgi_server
         from .concurrency import servers
-        from .files import conversions
-        from .models import ArchivedTurn, Attachment, Thread
+        from .conversations import backends
+        from .models import ArchivedTurn
+        from .models.threads import overwriting
         from .retention import deletion
-        from .storage import backends
+        from .runs import titles
+        from .transports import wsgi
 
         for check in CHECKS:
             checks.register(check, "conversation_kit")
-        pre_delete.connect(deletion.before_thread_deleted, Thread)
-        pre_delete.connect(deletion.before_user_deleted, settings.AUTH_USER_MODEL)
-        post_delete.connect(conversions.delete_stored_files, Attachment)
+        checks.register(wsgi_server, "conversation_kit", deploy=True)
+        for model in apps.get_models():
+            deletion.watch(model)
+        class_prepared.connect(deletion.watch)  # Such as a proxy in an admin.py.
         post_save.connect(backends.after_turn_archived, ArchivedTurn)
+        overwriting.connect(titles.follow_text)
         user_logged_in.connect(identity.adopt_guest_threads)
-        servers.when_serving(runs.serve)
+        request_started.connect(wsgi.note_request)
+        servers.on_first_request(runs.serve)

@@ -14,9 +14,12 @@ __all__ = ["application", "lifespan"]
 
 http: Any = get_asgi_application()  # Sets Django up, which the imports below need.
 
+from .concurrency.servers import when_daphne_starts  # noqa: E402
 from .consumers import NO_LAYER  # noqa: E402
 from .routing import websocket_urlpatterns  # noqa: E402
 from .runs import get_hub, serve  # noqa: E402
+
+when_daphne_starts(serve)
 
 if settings.DEBUG and apps.is_installed("django.contrib.staticfiles"):
     http = ASGIStaticFilesHandler(http)  # As runserver does, so that plain daphne shows the page.

@@ -3,9 +3,9 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from django.db.models import QuerySet
 from django.utils.module_loading import import_string
@@ -14,19 +14,19 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models import Model
 from pydantic_ai.usage import UsageLimits
 
+from .billing.budgets import BillingAccount, Budget
 from .concurrency import blocking
 from .concurrency.workers import in_site_thread
 from .conf import conf
 from .identity import User
-from .models.usage import MAX_ACCOUNT_CHARS
 from .requests import RunRequest
-
-if TYPE_CHECKING:
-    from .attachments import ThreadFile
+from .values.files import ThreadFile
+from .values.ui import Card
 
 __all__ = ["Assistant", "BillingAccount", "Budget", "PendingCall"]
 
 T = TypeVar("T")
+InputKind = Literal["prompt", "history", "file", "reason", "arguments", "result", "context"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -37,29 +37,6 @@ class PendingCall:
     arguments: Mapping[str, Any]
     thread_id: str
     owner: User
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Budget:
-    """What an owner or an account may use in a calendar day or month, across all agents."""
-
-    period: Literal["day", "month"]
-    tokens: int | None = None
-    #: In US dollars.
-    cost: Decimal | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class BillingAccount:
-    """Who pays for a run, such as an organization. All runs with one key share its budgets."""
-
-    key: str
-    budgets: Sequence[Budget] = ()
-
-    def __post_init__(self) -> None:
-        is_text = isinstance(self.key, str) and self.key.isprintable()
-        if not (is_text and 0 < len(self.key) <= MAX_ACCOUNT_CHARS):
-            raise ValueError(f"An account's key is a text of 1 to {MAX_ACCOUNT_CHARS} characters.")
 
 
 class Assistant:
@@ -74,6 +51,16 @@ class Assistant:
     history_window: int | None = None
     #: How many turns the window's start moves at a time. A provider caches a start that stays.
     history_step: int = 1
+    #: Older turns are summarized past this many tokens. By default, at 80% of the model's window.
+    history_tokens: int | None = None
+    #: Writes the summaries. By default, the model that answers does.
+    summary_model: Model | str | None = None
+
+    #: How long one run may take. By default, ``CONVERSATION_KIT_MAX_RUN_SECONDS``.
+    max_run_seconds: float | None = None
+
+    #: Whether the model's own words are streamed although the agent may yet change them.
+    stream_before_validation = False
 
     #: Whether an AG-UI client's own tools are offered to the model.
     accept_client_tools = False
@@ -98,6 +85,14 @@ class Assistant:
 
     def can_approve(self, user: User, call: PendingCall) -> bool:
         return bool(user == call.owner)
+
+    def around_run(self, request: RunRequest) -> AbstractContextManager[object]:
+        """Wrap each attempt. The context variables that it sets hold in all the agent's code."""
+        return nullcontext()
+
+    def get_preview(self, call: PendingCall) -> Card | None:
+        """Return a card to show in place of the arguments of a call that waits for approval."""
+        return None
 
     def get_deps(self, request: RunRequest) -> Any:
         return None
@@ -130,7 +125,15 @@ class Assistant:
         """Return what a thread's owner is shown of a person who writes to them."""
         return getattr(user, "first_name", "") or gettext("Support")
 
-    def sends_to_model(self, file: "ThreadFile") -> bool:
+    def screen_input(self, request: RunRequest, text: str, kind: InputKind) -> str:
+        """Return a client's text as it is to be stored and sent on, or raise ``Refused``."""
+        return text
+
+    def screen_output(self, request: RunRequest, text: str) -> str:
+        """The same for each paragraph that the model writes, before anyone sees it."""
+        return text
+
+    def sends_to_model(self, file: ThreadFile) -> bool:
         """If not, the model is told the file's name, and only tools can read it."""
         return True
 
@@ -145,6 +148,14 @@ def get_assistant(alias: str) -> Assistant:
     if not (isinstance(target, type) and issubclass(target, Assistant)):
         raise TypeError("it is neither a Pydantic AI agent nor an Assistant subclass")
     return target()
+
+
+def run_seconds(alias: str) -> float:
+    """Return how long one of this assistant's runs may take."""
+    with suppress(Exception):  # The run itself reports an assistant that cannot be made.
+        if (seconds := get_assistant(alias).max_run_seconds) is not None:
+            return seconds
+    return conf.MAX_RUN_SECONDS
 
 
 def is_default(hook: Callable[..., Any]) -> bool:

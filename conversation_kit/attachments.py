@@ -6,7 +6,7 @@ from pydantic_ai import RunContext
 
 from .concurrency.workers import in_site_thread
 from .files.sending import SendAttachments
-from .files.thread_files import ThreadFile
+from .values.files import ThreadFile
 
 __all__ = ["ThreadFile", "aget_files", "get_files"]
 
@@ -15,7 +15,7 @@ def get_files(ctx: RunContext[Any]) -> list[ThreadFile]:
     """Return the files of the thread that a tool is running in, oldest first."""
     for capability in ctx.capabilities.values():
         if isinstance(capability, SendAttachments):
-            return capability.files(ctx)
+            return [*capability.files(ctx)]
     return []  # The agent is being run without the kit, so nothing is attached.
 
 

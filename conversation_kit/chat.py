@@ -6,7 +6,7 @@ and guarantees apply, and open pages see the run live.
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
@@ -19,14 +19,15 @@ from pydantic_ai.messages import ModelMessage
 from pydantic_ai.usage import RunUsage
 
 from . import runs
+from .broadcast.events import rendered
 from .concurrency import blocking
+from .conversations.backends import get_backend
 from .db.transactions import kit_connection
 from .exceptions import RunFailed, unreadable
-from .history import ParsedHistory, endings
+from .history import ParsedHistory, endings, notes
 from .identity import User
 from .middleware import limits
 from .models import Run
-from .storage.backends import get_backend
 from .transports.ag_ui import encoder
 from .transports.python import arguments as checked
 from .transports.python import calls
@@ -41,6 +42,7 @@ from .transports.python.people import (
     post,
     take_over,
 )
+from .transports.python.transcripts import aget_transcript, get_transcript
 
 __all__ = [
     "Answer",
@@ -48,6 +50,7 @@ __all__ = [
     "aask",
     "adeny",
     "aget_messages",
+    "aget_transcript",
     "ahand_back",
     "ahand_over",
     "apost",
@@ -59,6 +62,7 @@ __all__ = [
     "atake_over",
     "deny",
     "get_messages",
+    "get_transcript",
     "hand_back",
     "hand_over",
     "post",
@@ -86,6 +90,8 @@ class Answer:
     interrupts: Sequence[core.Interrupt]
     #: Whether the provider ended the answer at its limit of length.
     truncated: bool = False
+    #: What the model could not read, in sentences for the person who asked.
+    notes: Sequence[str] = ()
     #: ``Thread.handover`` when the run ended.
     handover: str = ""
     #: The ``run_id`` that was passed, or the one that was made for it.
@@ -292,7 +298,7 @@ async def _await(build: Build) -> Answer:
 
 async def _events_of(runner: runs.Runner) -> AsyncGenerator[core.BaseEvent, None]:
     async for events in runner.log.follow():
-        for frame in encoder.frames(events):
+        for frame in encoder.frames(await rendered(events)):
             yield _events.validate_python(frame)
 
 
@@ -300,26 +306,21 @@ async def _answer(runner: runs.Runner) -> Answer:
     while (ended := runner.log.outcome) is None:
         await runner.log.changed()
     if ended.cause:
-        failure = RunFailed(ended.cause, endings.message_for(ended.cause))
+        failure = RunFailed(ended.cause, ended.message or endings.message_for(ended.cause))
         if runner.run.error:
             failure.add_note(runner.run.error)  # For tracebacks; ``str()`` leaves it out.
         raise failure from runner.error
     asks = [core.Interrupt.model_validate(ask) for ask in encoder.interrupts(ended.open_calls)]
     is_stopped = ended.status == Run.Status.STOPPED
+    stored = runner.stored.messages if runner.stored else ()
     return Answer(
         outcome="interrupt" if asks else "cancelled" if is_stopped else "success",
         output=runner.call.output if ended.status == Run.Status.FINISHED else None,
         text=runner.call.text(),
         interrupts=asks,
         truncated=ended.truncated,
+        notes=tuple(note.message for message in stored for note in notes.on(message)),
         handover=runner.handover,
         run_id=runner.run.client_id,
-        usage=_usage_of(runner),
+        usage=runner.call.measured_usage(),
     )
-
-
-def _usage_of(runner: runs.Runner) -> RunUsage:
-    usage = copy(runner.call.measured_usage())
-    for name in ["input_tokens", "output_tokens", "cost"]:  # A stopped run's are estimated.
-        setattr(usage, name, getattr(runner.run, name))
-    return usage

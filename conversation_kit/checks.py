@@ -2,9 +2,11 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from decimal import Decimal
+from typing import Annotated, Any
 
+from cryptography.fernet import Fernet
 from django.apps import apps
 from django.conf import settings
 from django.contrib.auth import get_user_model
@@ -12,6 +14,7 @@ from django.core.checks import CheckMessage, Error, Info, Warning  # noqa: A004
 from django.core.files.storage import FileSystemStorage, storages
 from django.db import router
 from django.utils.module_loading import import_string
+from pydantic import Field, TypeAdapter
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.exceptions import UserError
 
@@ -22,6 +25,7 @@ from .files import types
 from .middleware import LimitsMiddleware, SanitizeHistoryMiddleware
 from .models import Thread
 from .stores import InMemoryConversationStore, get_store
+from .transports import wsgi
 
 Problems = Iterator[CheckMessage]
 
@@ -30,6 +34,7 @@ SETTINGS = {s.name: s for s in vars(Conf).values() if isinstance(s, Setting)}
 # The least that works, where it is not 1.
 MINIMUMS = {"LEASE_SECONDS": 3, "SHUTDOWN_SECONDS": 0, "DELETED_ID_SECONDS": 0}
 MINIMUMS |= {"HISTORY_CACHE_BYTES": 0, "MAX_ATTACHMENTS": 0, "MAX_RUN_SECONDS": 0}
+MAY_BE_NONE = {"RATE_LIMIT", "MAX_STORED_BYTES"}
 
 PUBSUB_LAYER = "channels_redis.pubsub.RedisPubSubChannelLayer"
 
@@ -128,7 +133,7 @@ def values() -> Problems:
     for name, setting in SETTINGS.items():
         short = name.removeprefix(PREFIX)
         value, least = getattr(conf, short), MINIMUMS.get(short, 1)
-        if type(setting.default) is not int or (short == "RATE_LIMIT" and value is None):
+        if type(setting.default) is not int or (short in MAY_BE_NONE and value is None):
             continue
         if not isinstance(value, int | float) or value < least:
             yield _error(5, f"{name} is {value!r}.", f"Use a number of at least {least}.")
@@ -170,6 +175,29 @@ def staff_scope() -> Problems:
 
 
 @check
+def prices() -> Problems:
+    rate = Annotated[Decimal, Field(ge=0)]
+    try:
+        TypeAdapter(dict[str, tuple[rate, rate]]).validate_python(conf.PRICES)
+    except ValueError:
+        hint = 'Write it as {"my-model": (0.5, 2)}: dollars for a million tokens in, and out.'
+        yield _error(5, "CONVERSATION_KIT_PRICES is not a dictionary of pairs of prices.", hint)
+
+
+@check
+def encryption_keys() -> Problems:
+    try:
+        if not isinstance(keys := conf.ENCRYPTION_KEYS, list | tuple):
+            raise TypeError
+        for index, key in enumerate(keys):
+            if index or key is not None:
+                Fernet(key)
+    except (TypeError, ValueError):  # Whose words might quote a key.
+        message = "CONVERSATION_KIT_ENCRYPTION_KEYS is not a list of Fernet keys."
+        yield _error(5, message, "Make each with cryptography.fernet.Fernet.generate_key().")
+
+
+@check
 def attachment_storage() -> Problems:
     if conf.ATTACHMENT_STORAGE not in settings.STORAGES:
         message = f"CONVERSATION_KIT_ATTACHMENT_STORAGE is {conf.ATTACHMENT_STORAGE!r}."
@@ -198,6 +226,14 @@ def server() -> Problems:
         yield _warning(8, message, 'Put "daphne" first in INSTALLED_APPS.')
 
 
+def wsgi_server(**kwargs: object) -> list[CheckMessage]:
+    """For ``check --deploy``. No setting says which servers run, so it can only advise."""
+    if not settings.WSGI_APPLICATION:
+        return []
+    message = "WSGI_APPLICATION is set, and a WSGI server such as gunicorn cannot serve the chat."
+    return [_advice(3, message, wsgi.FIX)]
+
+
 @check
 def database() -> Problems:
     connection = kit_connection()
@@ -211,6 +247,31 @@ def database() -> Problems:
         message = 'While chats run, your own SQLite writes may fail with "database is locked".'
         hint = 'In DATABASES, give it "OPTIONS": {"transaction_mode": "IMMEDIATE"}.'
         yield _advice(2, message, hint)
+
+
+def character_set(databases: Collection[str] | None = None, **kwargs: object) -> list[CheckMessage]:
+    """Like Django's own checks, it connects only for ``migrate`` and ``check --database``."""
+    if (connection := kit_connection()).vendor != "mysql":
+        return []
+    found = {connection.settings_dict["OPTIONS"].get("charset", "utf8mb4")}
+    if connection.alias in (databases or ()):
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT character_set_name FROM information_schema.columns"
+                " WHERE table_schema = DATABASE() AND table_name LIKE %s"
+                " AND character_set_name IS NOT NULL"
+                " UNION SELECT @@character_set_database",  # For tables that are yet to be made.
+                [f"{Thread._meta.app_label}_%"],
+            )
+            found |= {name for (name,) in cursor.fetchall()}
+    if not (narrow := found - {"utf8mb4"}):
+        return []
+    message = f"The database uses {' and '.join(sorted(narrow))}, which cannot store an emoji."
+    hint = 'Convert it and the kit\'s tables to utf8mb4, and remove "charset" from its OPTIONS.'
+    return [_warning(12, message, hint)]
+
+
+CHECKS.append(character_set)
 
 
 @check

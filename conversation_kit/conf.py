@@ -34,7 +34,9 @@ class Conf:
     CLIENT_HISTORY = Setting("seed")
     ALLOW_GUESTS = Setting(False)
     AUTHENTICATE = Setting[str | None](None)
+    ENCRYPTION_KEYS = Setting[Sequence[str | bytes | None]](())
     STAFF_SCOPE = Setting[str | None](None)
+    PRICES = Setting[Mapping[str, Sequence[float]]]({})
 
     RATE_LIMIT = Setting[int | None](30)
     MAX_LIVE_RUNS = Setting(10)
@@ -46,11 +48,14 @@ class Conf:
     MAX_REQUEST_BYTES = Setting(MIB)
     MAX_HISTORY_BYTES = Setting(MIB // 2)
     MAX_THREAD_BYTES = Setting(32 * MIB)
+    MAX_RUN_BYTES = Setting(8 * MIB)
     MAX_RUN_SECONDS = Setting[float](600)
+    MAX_SILENCE_SECONDS = Setting[float | None](180)
     MAX_RUN_RETRIES = Setting(2)
 
     MAX_ATTACHMENTS = Setting(10)
     MAX_ATTACHMENT_BYTES = Setting(25 * MIB)
+    MAX_STORED_BYTES = Setting[int | None](2048 * MIB)
     ATTACHMENT_STORAGE = Setting("default")
     ATTACHMENT_TYPES = Setting[Mapping[str, str | None]]({})
 

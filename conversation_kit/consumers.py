@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-import time
-from contextlib import nullcontext, suppress
-from datetime import datetime
+import uuid
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from autobahn.exception import Disconnected
@@ -19,19 +20,15 @@ from django.utils import translation
 from django.utils.translation import gettext
 
 from . import runs
-from .access import policy
-from .access.subjects import SubjectWatch
-from .concurrency.sharing import tabs_turn, work_for
+from .access import auditing
+from .broadcast.events import RunStarted
+from .concurrency.sharing import work_for
 from .concurrency.tasks import give_a_moment
-from .concurrency.workers import in_database_thread, in_site_thread
-from .conf import conf
 from .exceptions import Refused, ThreadNotFound, unavailable
 from .identity import Identity
 from .requests import RunRequest
-from .runs.events import RunStarted
-from .storage.rows import update_row
-from .transports import handshake
-from .transports.ag_ui import decoder, encoder, own_frames
+from .transports import handshake, sign_in
+from .transports.ag_ui import commands, decoder, encoder, own_frames
 from .transports.ag_ui.encoder import Frame
 from .transports.socket.frame_rate import FrameBudget, Inbox
 from .transports.socket.html_frames import HtmlFrames
@@ -52,9 +49,6 @@ NOT_FOUND = 4404
 TOO_MANY = 4429
 UNAVAILABLE = 4503
 
-#: How long a socket that only listens goes on hearing a run after its user has logged out.
-RECHECK_SECONDS = 5.0
-
 
 class ChatConsumer(AsyncWebsocketConsumer):
     """One client's socket on one thread."""
@@ -63,7 +57,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
 
     thread_id: str
     agent: str
-    identity: Identity
+    _sign_in: sign_in.SignIn
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -77,9 +71,11 @@ class ChatConsumer(AsyncWebsocketConsumer):
         self._writer: asyncio.Task[None] | None = None
         self._recheck: asyncio.Task[None] | None = None
         self._joined = asyncio.Event()
-        self._verified_at = 0.0
         self._own_run = ""
-        self._subject_key, self._subject = "", SubjectWatch()
+
+    @property
+    def identity(self) -> Identity:
+        return self._sign_in.asker.identity
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         reader = asyncio.create_task(self._inbox.fill_from(receive))
@@ -114,22 +110,27 @@ class ChatConsumer(AsyncWebsocketConsumer):
         set_script_prefix(request.META["SCRIPT_NAME"])
         self.thread_id = self.scope["url_route"]["kwargs"]["thread_id"]
         self.agent = request.GET.get("agent") or "default"
-        self._subject_key = request.GET.get("subject", "")
         self._html = HtmlFrames(self.thread_id) if request.GET.get("html") == "1" else None
         # A browser that offers subprotocols, to carry a token, needs one of them chosen.
         subprotocol = SUBPROTOCOL if SUBPROTOCOL in self.scope.get("subprotocols", ()) else None
         await self.accept(subprotocol)  # First, or the browser would not learn the close code.
         work_for(request.META.get("REMOTE_ADDR", ""), self.thread_id)
+        find = partial(handshake.identify_socket, self.scope)
         try:
-            identity = await self._identify()
+            identity = await sign_in.look_up(find)
         except DatabaseError as error:
             logger.warning("Could not open a socket on thread %.128r: %s", self.thread_id, error)
             await self._close_with(UNAVAILABLE)
-            return
-        if identity is None:
+        except sign_in.SignedOut:
             await self._close_with(NOT_SIGNED_IN)
         else:
-            self.identity = identity
+            asker = RunRequest(
+                thread_id=self.thread_id,
+                identity=identity,
+                agent=self.agent,
+                subject_key=request.GET.get("subject", ""),
+            )
+            self._sign_in = sign_in.SignIn(asker, find)
             work_for(identity.payer, self.thread_id)
             self._writer = asyncio.create_task(self._write())
             self._writer.add_done_callback(lambda _: self._joined.set())
@@ -170,33 +171,25 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 self._own_run = request.run_id
                 if isinstance(started := await runs.start(request), runs.Queued):
                     await self._send_frame(own_frames.queued(started))
-            case decoder.Stop(run_id):
-                await runs.stop(self.thread_id, self.identity, run_id)
-            case decoder.Read():
-                own = {"id": self.thread_id, **policy.owner_columns(self.identity)}
-                await in_database_thread(update_row, own | {"unread": True}, unread=False)
-            case decoder.Ping():
-                await self._send_frame(own_frames.PONG)
+            case command:
+                if reply := await commands.carry_out(command, self.thread_id, self.identity):
+                    await self._send_frame(reply)
 
     def _blank_request(self) -> RunRequest:
-        return RunRequest(
-            thread_id=self.thread_id,
-            identity=self.identity,
-            agent=self.agent,
-            subject_key=self._subject_key,
-        )
+        return replace(self._sign_in.asker, run_id=str(uuid.uuid4()))
 
     async def _write(self) -> None:
-        expiry = asyncio.timeout(_seconds_until(self.identity.expires_at))
+        expiry, is_noted = asyncio.timeout(self._sign_in.seconds_left), False
         try:
-            if self._subject_key:  # Otherwise the thread's own is checked as it is read.
-                await self._subject.check(self._blank_request())
+            if self._sign_in.asker.subject_key:  # The thread's own is checked as it is read.
+                await self._sign_in.check_subject()
             with runs.get_hub().watch(self.thread_id, self.identity) as watcher:
                 async with expiry:
                     async for update in watcher.updates():
                         await self._check_before(update)
                         if self._closed:
                             return
+                        is_noted = is_noted or await self._note_read()
                         for frame in await self._frames_for(update):
                             await self._send_frame(frame)
                         self._joined.set()
@@ -211,6 +204,9 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 logger.exception("Closed a socket on thread %.128r", self.thread_id)
                 await self._close_with(UNAVAILABLE)
 
+    async def _note_read(self) -> bool:
+        return await auditing.anote_read(self.thread_id, self.identity.user, "socket")
+
     async def _frames_for(self, update: runs.Update) -> list[Frame]:
         if isinstance(update, runs.Handover):
             return [own_frames.handover(update)]
@@ -224,7 +220,7 @@ class ChatConsumer(AsyncWebsocketConsumer):
         return await self._html.for_events(update) if self._html else encoder.frames(update)
 
     async def _check_before(self, update: runs.Update) -> None:
-        is_due = time.monotonic() - self._verified_at > RECHECK_SECONDS
+        is_due = self._sign_in.is_due
         match update:  # What someone else has sent may come from a later sign-in.
             case [RunStarted(run_id=run_id), *_] if run_id != self._own_run:
                 await self._check_sign_in()
@@ -236,22 +232,12 @@ class ChatConsumer(AsyncWebsocketConsumer):
             case _ if is_due or (self._recheck and not self._recheck.done()):
                 await self._check_sign_in()
 
-    async def _identify(self, *, at_once: bool = False) -> Identity | None:
-        self._verified_at = time.monotonic()
-        run = in_site_thread if conf.AUTHENTICATE else in_database_thread
-        async with nullcontext() if at_once else tabs_turn():
-            return await run(handshake.identify_socket, self.scope)
-
     async def _check_sign_in(self, *, strict: bool = False) -> None:
         """Close the socket if its user is no longer signed in."""
         try:
-            identity = await self._identify(at_once=strict)
-            if identity and identity.owner_key == self.identity.owner_key:
-                self.identity = identity
-                if not strict:  # A new run looks the subject up itself.
-                    await self._subject.check(self._blank_request())
-            else:
-                await self._close_with(NOT_SIGNED_IN)
+            await self._sign_in.check(for_a_run=strict)
+        except sign_in.SignedOut:
+            await self._close_with(NOT_SIGNED_IN)
         except ThreadNotFound:
             await self._close_with(NOT_FOUND)
         except DatabaseError:
@@ -285,7 +271,3 @@ class ChatConsumer(AsyncWebsocketConsumer):
             self._closed = True
             with suppress(*CLIENT_GONE):
                 await self.close(code)
-
-
-def _seconds_until(moment: datetime | None) -> float | None:
-    return (moment - datetime.now(moment.tzinfo)).total_seconds() if moment else None

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from django.db.models import QuerySet
 
 from .db.batches import BATCH_SIZE, batches
-from .db.transactions import kit_connection, write_transaction
+from .db.transactions import kit_connection, lock_threads, write_transaction
+from .files import storing
 from .identity import User
-from .models import Attachment, Thread, Tombstone
+from .models import Attachment, Run, Spend, Thread, Tombstone
 from .retention.deletion import erase_from_store
 from .runs import handover
 
@@ -17,7 +18,7 @@ __all__ = ["erase"]
 def erase(user: User) -> int:
     """Delete a user's threads and uploads, keep the account, and return how many threads went.
 
-    If a custom store fails to delete, its exception is raised. Calling again finishes the job.
+    If a store or the files' storage fails, its exception is raised. Calling again finishes the job.
     """
     if user.pk is None:  # As a filter, None would match every guest's threads.
         raise ValueError("Only a saved user can be erased.")
@@ -25,6 +26,8 @@ def erase(user: User) -> int:
     with write_transaction():
         Attachment.objects.filter(owner=user.pk).delete()
         handover.release(user)
+        for model in (Run, Spend):  # Their figures stay, under a hash, so that budgets hold.
+            model.objects.filter(owner=user.pk).update(owner=None)
     kit_connection().on_commit(finish_erasing)
     return count
 
@@ -36,13 +39,16 @@ def delete_in_batches(threads: QuerySet[Thread], size: int = BATCH_SIZE) -> Iter
         ids = [thread.pk for thread in batch]
         with write_transaction():
             # Lock first and filter again: a thread may have been used since it was picked.
-            list(Thread.objects.filter(pk__in=ids).select_for_update().values_list("pk"))
+            lock_threads(ids)
             _, deleted = threads.filter(pk__in=ids).delete()
         yield deleted.get(Thread._meta.label, 0)
 
 
 def finish_erasing() -> None:
-    """Retry what a custom store failed to delete earlier."""
-    for batch in batches(Tombstone.objects.exclude(unerased_id="")):
-        for tombstone in batch:
-            erase_from_store(tombstone.unerased_id)
+    """Retry what a custom store or the files' storage failed to delete earlier."""
+    try:
+        storing.delete_strays()
+    finally:
+        for batch in batches(Tombstone.objects.exclude(unerased_id="")):
+            for tombstone in batch:
+                erase_from_store(tombstone.unerased_id)

@@ -12,18 +12,19 @@ from django.db.models import Model, QuerySet
 from pydantic_ai.messages import ModelMessage, UserContent
 
 from . import history
+from .agent import failures
+from .assistants import run_seconds
+from .broadcast.events import open_calls
 from .chat import Answer
 from .concurrency import blocking
-from .conf import conf
+from .conversations import archive
 from .exceptions import RunFailed
 from .history import endings, transcript
 from .identity import Identity, User
 from .models import Feedback, Run, Thread
 from .requests import RunRequest
-from .runs import approvals, failures, trial
-from .runs.events import open_calls
+from .runs import approvals, dry_run
 from .search.words import words_of
-from .storage import archive
 from .transports.ag_ui import encoder
 from .transports.python import arguments as checked
 
@@ -88,9 +89,9 @@ async def aask(question: Question) -> Answer:
     past = list(question.history)
     if calls := history.unanswered_calls(past):
         past.append(history.closing_results(calls, {}))
-    call = await trial.prepare(request, past, question.files, question.thread_id)
+    call = await dry_run.prepare(request, past, question.files, question.thread_id)
     try:
-        async with asyncio.timeout(conf.MAX_RUN_SECONDS) as limit:
+        async with asyncio.timeout(run_seconds(question.agent)) as limit:
             await call.run()
     except Exception as error:
         cause = "timeout" if limit.expired() else failures.cause_of(error)

@@ -1,3 +1,5 @@
+from collections.abc import Mapping, Sequence
+
 from django.utils.translation import gettext
 
 STATUSES = {
@@ -8,6 +10,7 @@ STATUSES = {
     "busy": 409,
     "duplicate": 409,
     "stale": 409,
+    "too_late": 409,
     "handed_over": 409,
     "unreadable": 409,
     "too_large": 413,
@@ -43,6 +46,16 @@ class AlreadyDecided(Refused):
     def __init__(self, code: str, message: str, decision: str = "") -> None:
         super().__init__(code, message)
         self.decision = decision
+
+
+class FormRefused(Refused):
+    """A form was not accepted, and is still open. ``errors`` has the messages by field."""
+
+    def __init__(
+        self, code: str, message: str, errors: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        super().__init__(code, message)
+        self.errors = errors or {}
 
 
 class RunFailed(ChatError):

@@ -6,9 +6,9 @@ from datetime import timedelta
 from django.db.models import Min
 from django.utils import timezone
 
-from .models import Thread, WaitingPrompt
-from .models.runs import FAILURES, answers, staff_approvals
-from .runs import queue, recovery
+from .models import PendingWork, Thread
+from .models.runs import FAILURES, answers, staff_approvals, waiting_attempts, waiting_prompts
+from .runs import lifecycle
 
 __all__ = ["Status", "status"]
 
@@ -32,14 +32,16 @@ class Status:
 
 
 def status(period: timedelta = timedelta(minutes=15)) -> Status:
-    now, dead = timezone.now(), recovery.dead_runs()
+    now, dead = timezone.now(), lifecycle.dead_runs()
     recent = answers().filter(started_at__gt=now - period)
-    oldest = queue.ready().aggregate(since=Min("created_at"))["since"]
+    ready = lifecycle.next_in_line().filter(kind=PendingWork.Kind.PROMPT)
+    writing = answers().filter(live=True).exclude(pk__in=dead.values("pk"))
+    oldest = ready.aggregate(since=Min("created_at"))["since"]
     unclaimed = Thread.objects.filter(handed_over_at__isnull=False, taken_by=None).values("pk")
     return Status(
-        live=answers().filter(live=True).exclude(pk__in=dead.values("pk")).count(),
+        live=writing.count() + waiting_attempts().count(),
         dead=dead.count(),
-        waiting_prompts=WaitingPrompt.objects.count(),
+        waiting_prompts=waiting_prompts().count(),
         backlog_seconds=(now - oldest).total_seconds() if oldest else 0.0,
         waiting_for_staff=unclaimed.union(staff_approvals().values("thread")).count(),
         started=recent.count(),

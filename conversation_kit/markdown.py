@@ -11,6 +11,7 @@ from typing import Any
 
 from django.utils.safestring import SafeString
 
+from .rendering.direction import direction_of
 from .rendering.highlighting import AnswerHighlighter
 from .rendering.masking import MARKED_FORMULA, UNSPACED, unmask
 from .rendering.maths import BLOCK_FORMULA, render_formula
@@ -65,6 +66,8 @@ class Writer:
         self.open: list[tuple[str, str]] = []
         #: Text since the last tag. An address or a formula can span several events.
         self.words: list[str] = []
+        #: The open block's words, without its code and formulas.
+        self.prose: list[str] = []
         self.links = 0
         self.url = ""
         self.language = ""
@@ -90,8 +93,11 @@ class Writer:
         else:
             self.html.append(self._leaf(event, value))
         if not self.open:
+            direction = direction_of(" ".join(self.prose))
+            self.html[0] = self.html[0].replace('dir="auto"', f'dir="{direction}"')
             self.blocks.append("".join(self.html))
             self.html.clear()
+            self.prose.clear()
 
     @property
     def _parent(self) -> str:
@@ -124,6 +130,7 @@ class Writer:
         return "".join(html)
 
     def _prose(self, text: str) -> str:
+        self.prose.append(text)
         html = _with_links(text) if "://" in text and not self.links else escape(text)
         return html.replace("\n", "<br>")
 

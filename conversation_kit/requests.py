@@ -1,18 +1,17 @@
 """The one request object that every transport builds and every middleware sees."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from ag_ui.core import Context, Tool
 from pydantic_ai.messages import ModelMessage, UserContent
 
+from .billing.budgets import BillingAccount, Cap
+from .conversations.threads import StoredThread
 from .identity import Identity, User
-from .storage.threads import StoredThread
-
-if TYPE_CHECKING:
-    from .assistants import BillingAccount
+from .models import PendingWork
 
 __all__ = ["Decision", "RunRequest"]
 
@@ -52,7 +51,7 @@ class RunRequest:
     #: The object that the thread is about, from the assistant's ``get_subjects``.
     subject: Any = None
     #: What ``get_billing_account`` returned.
-    account: "BillingAccount | None" = None
+    account: BillingAccount | None = None
     #: A key of ``get_model_choices``, or nothing.
     model_choice: str = ""
 
@@ -69,18 +68,25 @@ class RunRequest:
     #: The id of the last message that the client shows. A redo from an older view is refused.
     latest: str = ""
 
+    #: Whether ``context`` stays with the question, for when that is resumed or redone.
+    keep_context: bool = False
+    #: The id of an earlier question whose context this one has.
+    context_of: str = ""
     #: Whether the kit takes the answer up again after a crash, a shutdown or a passing fault.
     retry: bool = False
     #: Whether a prompt waits when a run is live or a call is open.
     if_busy: Literal["refuse", "queue"] = "refuse"
-    #: Whether this prompt has been waiting, and its turn has come.
-    waited: bool = False
-
+    #: Whether its decisions are only saved here, and a server goes on from them.
+    leave_to_server: bool = False
+    #: The row that the request was rebuilt from, if it has been waiting.
+    work: PendingWork | None = None
     decisions: Sequence[Decision] = ()
     #: Who made the decisions, when it was not the thread's owner.
     approver: User = None
     #: Results of the client's own tools by call id. Only those the thread waits for count.
     tool_results: Mapping[str, str] = field(default_factory=dict)
+    #: The ids of those among them that are errors.
+    failed_tools: Collection[str] = ()
     #: The same for calls that raised ``CallDeferred``. These come only from the site's own code.
     deferred_results: Mapping[str, str] = field(default_factory=dict)
 
@@ -99,6 +105,8 @@ class RunRequest:
     #: Checks that may raise ``Refused``. They run in the transaction that accepts the prompt,
     #: one request at a time for each payer, so that racing requests cannot share a last slot.
     quotas: Sequence[Callable[[], None]] = ()
+    #: The budgets that are checked again before each request to the model.
+    caps: Sequence[Cap] = ()
 
     @property
     def user(self) -> User:

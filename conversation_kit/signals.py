@@ -17,5 +17,11 @@ run_refused = Signal()
 #: Arguments: ``thread_id``, ``state``, ``by`` (who took it over, or ``None``).
 handover_changed = Signal()
 
+#: Arguments: ``thread_id``, ``text``. The owner wrote while the thread was handed over.
+message_received = Signal()
+
+#: Arguments: ``thread_id``, ``user``, ``via``. Sent just before someone is given its words.
+thread_read = Signal()
+
 #: Arguments: ``thread_id``.
 thread_deleted = Signal()

@@ -11,7 +11,7 @@ from django.utils.module_loading import import_string
 from .concurrency.workers import in_database_thread
 from .conf import conf
 from .db.transactions import kit_connection, write_transaction
-from .models import Passage, Thread
+from .models import Thread
 
 __all__ = ["ConversationStore", "DjangoConversationStore", "InMemoryConversationStore", "get_store"]
 
@@ -60,19 +60,12 @@ class DjangoConversationStore(ConversationStore):
     @staticmethod
     def _delete(thread_id: str) -> None:
         with write_transaction():
-            Thread.objects.filter(pk=thread_id).defer("conversation").delete()
+            Thread.objects.filter(pk=thread_id).delete()
 
 
 def _replace(thread_id: str, conversation: str) -> bool:
-    """Replace a row's text, and drop what was derived from the old one. A search remakes that."""
     thread = Thread.objects.filter(pk=thread_id)
-    columns = {"conversation": conversation, "updated_at": timezone.now()}
-    if thread.filter(indexed_bytes=None).update(**columns):
-        return True
-    with write_transaction():
-        replaced = thread.update(**columns, indexed_bytes=None)
-        Passage.objects.filter(thread=thread_id).delete()
-    return bool(replaced)
+    return bool(thread.update(conversation=conversation, updated_at=timezone.now()))
 
 
 class InMemoryConversationStore(ConversationStore):

@@ -1,17 +1,19 @@
 """Reading the usage page's figures from Python, and adding to them."""
 
 import uuid
+from dataclasses import asdict, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal
 
 from asgiref.sync import sync_to_async
 from django.db.models import F
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.usage import RequestUsage
 
-from .assistants import BillingAccount
-from .billing import recording
-from .billing.ledger import GROUPS, Ledger, Total
+from .billing import ledger, recording
+from .billing.budgets import BillingAccount
+from .billing.ledger import GROUPS, Rows, Total
 from .db.dates import midnight
 from .exceptions import ThreadNotFound
 from .identity import Identity, User
@@ -23,14 +25,14 @@ __all__ = ["Total", "arecord", "record", "total", "totals"]
 
 def total(**filters: Any) -> Total:
     """Add up usage. The filters are ``since``, ``until``, and what ``totals`` can group by."""
-    return _ledger(**filters).total()
+    return ledger.total(_rows(**filters))
 
 
 def totals(by: Literal["account", "user", "agent", "model"], **filters: Any) -> dict[Any, Total]:
     """Add up usage for each account, user's primary key, agent or model, the largest first."""
     if by not in GROUPS:
         raise ValueError(f"by is one of {list(GROUPS)}, not {by!r}.")
-    return _ledger(**filters).by(F(GROUPS[by]))
+    return ledger.by(_rows(**filters), F(GROUPS[by]))
 
 
 def record(
@@ -52,12 +54,14 @@ def record(
     price = None if cost is None else Decimal(str(cost))
     if price is not None and not (price.is_finite() and 0 <= price < 10**10):
         raise ValueError("cost is an amount of US dollars, and not negative.")
-    used = RequestUsage(input_tokens=input_tokens, output_tokens=output_tokens, cost=price)
-    columns = recording.columns(model, used)
+    used = RequestUsage(input_tokens=input_tokens, output_tokens=output_tokens)
+    use = recording.Use.of(ModelResponse([], model_name=model, usage=used))
+    if price is not None:
+        use = replace(use, cost=price)
     if thread_id is None:
-        spend = Spend(**columns)
+        spend = Spend(**asdict(use))
     elif run := _latest_run(str(thread_id)):
-        spend = recording.beside(run, **columns)
+        spend = recording.beside(run, use)
     else:
         raise ThreadNotFound(str(thread_id))
     if user is not None:
@@ -78,14 +82,14 @@ def _latest_run(thread_id: str) -> Run | None:
     return runs.exclude(payer="", account="").last() or runs.last()
 
 
-def _ledger(*, since: date | None = None, until: date | None = None, **exact: Any) -> Ledger:
+def _rows(*, since: date | None = None, until: date | None = None, **exact: Any) -> Rows:
     if unknown := exact.keys() - GROUPS.keys():
         raise TypeError(f"Usage cannot be filtered by {', '.join(sorted(unknown))}.")
-    ledger = Ledger().filter(**{GROUPS[name]: value for name, value in exact.items()})
+    rows = Spend.objects.filter(**{GROUPS[name]: value for name, value in exact.items()})
     if since is not None:
         start = since if isinstance(since, datetime) else midnight(since)
-        ledger = ledger.filter(started_at__gte=start)
+        rows = rows.filter(started_at__gte=start)
     if until is not None:
         end = until if isinstance(until, datetime) else midnight(until + timedelta(days=1))
-        ledger = ledger.filter(started_at__lt=end)
-    return ledger
+        rows = rows.filter(started_at__lt=end)
+    return rows

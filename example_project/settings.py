@@ -30,7 +30,7 @@ CONVERSATION_KIT_AGENTS = {
     "order": "example_project.shop.agents.OrderSupport",
 }
 
-# Any Pydantic AI model, such as "openai:gpt-5.2". Without one, a script stands in.
+# Any Pydantic AI model, such as "openai:gpt-6.1-sol". Without one, a script stands in.
 CHAT_MODEL = os.environ.get("CHAT_MODEL")
 
 database: dict[str, Any] = dict(dj_database_url.config(default=f"sqlite:///{BASE_DIR}/db.sqlite3"))

@@ -11,6 +11,7 @@ from django.db import connections, transaction
 from django.test import TransactionTestCase
 
 from conversation_kit import runs, stores
+from conversation_kit.concurrency import workers
 from tests.accounts.models import Account
 from tests.support import agents
 from tests.support.servers import Server
@@ -25,6 +26,14 @@ def pytest_addoption(parser):
     for marker in OPTIONAL:
         flag = "--" + marker.replace("_", "-")
         parser.addoption(flag, action="store_true", help=f"also run the tests marked {marker}")
+
+
+def pytest_itemcollected(item):
+    # pytest-django blocks the database for any other test.
+    has_fixture = {"db", "transactional_db"} & set(item.fixturenames)
+    is_a_test_case = item.cls and issubclass(item.cls, TransactionTestCase)
+    if has_fixture or is_a_test_case or item.get_closest_marker("django_db"):
+        item.add_marker("database")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -129,6 +138,10 @@ async def hub(transactional_db):
         runner.halt(runner.run.Status.STOPPED)
     await asyncio.gather(*(runner.task for runner in hub.runners))
     await hub.close()
+    # A cancelled task's query goes on, and could deadlock with emptying the tables.
+    shares = workers._threads().database._shares
+    while shares._free < workers._threads().database._max_workers:
+        await asyncio.sleep(0.01)
     await sync_to_async(connections.close_all)()
 
 

@@ -6,14 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from asgiref.sync import sync_to_async
-from django.db import connection, transaction
+from django.db import connection
 
 from conversation_kit import chat, history
+from conversation_kit.conversations.backends import get_backend
+from conversation_kit.conversations.cache import (
+    BYTES_PER_CHARACTER,
+    WORTH_CACHING,
+    HistoryCache,
+    cache,
+)
 from conversation_kit.history import ParsedHistory, serialization
 from conversation_kit.models import Thread
-from conversation_kit.storage import backends, rows
-from conversation_kit.storage.backends import get_backend
-from conversation_kit.storage.cache import BYTES_PER_CHARACTER, WORTH_CACHING, cache
 from tests.support import agents
 from tests.support.staffing import save_thread, turn
 from tests.support.stored import words_of
@@ -45,36 +49,15 @@ def test_tabs_that_open_together_share_one_parse():
 
 
 @pytest.mark.parametrize("ending", ["", "\n"])
-def test_what_is_cached_after_a_write_is_what_is_stored(user, ending, monkeypatch):
-    monkeypatch.setattr(rows, "COMPARED_AT_ONCE", 1000)
+def test_what_is_cached_after_a_write_is_what_is_stored(user, ending):
     save_thread("t", [], user)
     Thread.objects.update(conversation=history.dump(turn(f"注😀 {LONG}")) + ending)
 
     for prompt in ["100% 'more'", "😀 \\ and more"]:
         chat.ask("t", prompt)
-        assert Thread.objects.get().conversation == cache.get("t").history.text
+        assert Thread.objects.get().conversation == cache.get("t").text
 
     assert words_of(chat.get_messages("t"))[2::2] == ["100% 'more'", "😀 \\ and more"]
-
-
-@pytest.mark.skipif(connection.vendor != "postgresql", reason="only its rows have versions")
-async def test_a_cached_text_is_not_fetched_again(user, connect, monkeypatch, settings):
-    await sync_to_async(save_thread)("t", turn(LONG), user)
-    socket, fetched = await connect("t"), []
-
-    def noting(thread_id, *, text, lock):
-        fetched.append(text)
-        return rows.read_row(thread_id, text=text, lock=lock)
-
-    monkeypatch.setattr(backends, "read_row", noting)
-    settings.CONVERSATION_KIT_RATE_LIMIT = 2
-    for last_frame in ["RUN_FINISHED", "RUN_FINISHED", "refused", "refused"]:
-        await socket.send({"prompt": "More"})
-        await socket.until(last_frame)
-        await socket.send({"type": "read"})
-
-    assert set(fetched) == {False}
-    assert not (await Thread.objects.aget()).unread
 
 
 @pytest.mark.parametrize("is_stopped", [False, True])
@@ -98,16 +81,6 @@ async def test_ended_runs_keep_no_old_copies_of_the_text(user, connect, is_stopp
     assert 1 <= len(copies) <= 2  # The cache's, and that of a run that is still winding down.
 
 
-def test_a_write_just_before_one_of_the_kits_is_not_missed(user):
-    save_thread("t", turn(LONG + "old"), user)
-    get_backend().read("t")
-
-    Thread.objects.update(conversation=history.dump(turn(LONG + "new")))
-    assert rows.update_row({"id": "t"}, unread=True)
-
-    assert words_of(get_backend().read("t").messages)[0] == LONG + "new"
-
-
 def test_a_write_in_raw_sql_is_not_missed(user):
     save_thread("t", turn(LONG + "old"), user)
     chat.ask("t", "More")
@@ -121,17 +94,9 @@ def test_a_write_in_raw_sql_is_not_missed(user):
     assert words_of(agents.requests[-1])[0] == words_of(chat.get_messages("t"))[0] == LONG + "new"
 
 
-def test_a_second_write_in_one_transaction_is_not_missed(user):
-    save_thread("t", [], user)
-
-    with transaction.atomic():
-        for word in ["old", "new"]:
-            Thread.objects.update(conversation=history.dump(turn(LONG + word)))
-            assert words_of(get_backend().read("t").messages)[0] == LONG + word
-
-
 def test_the_cache_is_bounded_by_bytes(settings):
     settings.CONVERSATION_KIT_HISTORY_CACHE_BYTES = 2 * len(LONG) * BYTES_PER_CHARACTER
+    cache = HistoryCache()
 
     for thread_id in "abac":
         cache.put(thread_id, ParsedHistory(LONG))

@@ -94,6 +94,25 @@ def test_sqlite_without_immediate_transactions_is_named(monkeypatch, mode):
     assert ("I002" in found(INFO)) == (connection.vendor == "sqlite" and not mode)
 
 
+@pytest.mark.skipif(connection.vendor != "mysql", reason="Only MySQL has character sets.")
+def test_a_database_that_cannot_store_an_emoji_is_named(transactional_db, monkeypatch):
+    def is_named(**options):
+        return any(p.id.endswith("W012") for p in run_checks(tags=["conversation_kit"], **options))
+
+    def convert_to(name):
+        with connection.cursor() as cursor:
+            cursor.execute(f"ALTER DATABASE CHARACTER SET {name}")
+
+    assert not is_named(databases=["default"])
+    convert_to("utf8mb3")
+    try:
+        assert is_named(databases=["default"])
+    finally:
+        convert_to("utf8mb4")
+    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "charset", "utf8")
+    assert is_named()
+
+
 class Keyless(Assistant):
     def __init__(self):
         self.agent = Agent("openai:gpt-5.2")
@@ -115,3 +134,15 @@ def test_the_migrations_match_the_models(db):
     call_command("makemigrations", check=True, dry_run=True, stdout=output)
 
     assert "No changes detected" in output.getvalue()
+
+
+def test_before_deploying_a_wsgi_site_is_told_to_add_an_asgi_server(settings):
+    def hints(**options):
+        problems = run_checks(tags=["conversation_kit"], **options)
+        return [problem.hint for problem in problems if problem.id.endswith("I003")]
+
+    assert hints(include_deployment_checks=True) == []
+    settings.WSGI_APPLICATION = "mysite.wsgi.application"
+
+    [hint] = hints(include_deployment_checks=True)
+    assert "daphne conversation_kit.asgi:application" in hint and hints() == []

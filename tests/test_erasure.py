@@ -6,9 +6,11 @@ from django.core.management import CommandError
 from django.db import connection
 from django.utils import timezone
 
-from conversation_kit import chat, history
+from conversation_kit import chat, history, usage
+from conversation_kit.billing import recording
 from conversation_kit.erasure import erase
-from conversation_kit.models import Attachment, Run, Thread, Tombstone
+from conversation_kit.identity import Identity
+from conversation_kit.models import Attachment, Run, Spend, Thread
 from conversation_kit.stores import InMemoryConversationStore, get_store
 from tests.support.agents import hold, say, script
 from tests.support.staffing import (
@@ -70,6 +72,17 @@ async def test_nothing_is_left_even_of_a_run_in_flight(
     assert await sync_to_async(places_with)(MARKER, settings) == set()
 
 
+def test_what_a_title_costs_after_an_erasure_names_nobody(user):
+    chat.ask("t", "Hi", user=user)
+    late = recording.beside(Run.objects.get(), recording.Use(model="titles", input_tokens=7))
+    erase(user)
+
+    recording.save(late)
+
+    assert Spend.objects.filter(model="titles").exists()
+    assert not Spend.objects.filter(owner=user).exists()
+
+
 def test_staff_actions_log_no_words(user, staff, settings):
     eventful_thread(user, staff, MARKER)
     key = Thread.objects.get().approvals.get(pending=True).key
@@ -89,6 +102,18 @@ def test_erasing_one_user_leaves_the_others(user, stranger):
     assert erase(user) == 1
 
     assert sorted(Thread.objects.values_list("pk", flat=True)) == ["a-guests", "theirs"]
+
+
+def test_erased_usage_names_nobody_and_still_counts(user):
+    chat.ask("t", "Hello", user=user)
+    usage.record(model="search", input_tokens=5, user=user)
+    before = usage.total()
+
+    erase(user)
+
+    assert not Run.objects.exclude(owner=None) and not Spend.objects.exclude(owner=None)
+    assert usage.total() == before and usage.total(user=user).tokens == 0
+    assert Run.objects.get().payer == Identity(user=user).payer
 
 
 def test_a_store_that_failed_to_delete_is_asked_again(user, settings, monkeypatch):
@@ -129,12 +154,10 @@ def test_prune_tidies_up(user):
     long_ago = timezone.now() - timedelta(days=2)
     add_upload(user, created_at=long_ago)
     fresh = add_upload(user)
-    Tombstone.objects.create(pk="old", deleted_at=long_ago)
     dead = {"live": True, "status": "running", "heartbeat_at": long_ago}
     add_run(save_thread("t", [], user), prompt=history.dump(turn("Anyone?")[:1]), **dead)
 
     command("prune_threads", "--days=30")
 
     assert list(Attachment.objects.all()) == [fresh]
-    assert not Tombstone.objects.exists()
     assert words_of(chat.get_messages("t")) == ["Anyone?"]

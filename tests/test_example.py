@@ -1,5 +1,7 @@
 """The example shop, started by the README's command."""
 
+import asyncio
+import subprocess
 import sys
 
 import httpx
@@ -44,6 +46,9 @@ async def test_the_agent_knows_the_order_after_a_restart(tmp_path):
             assert interrupt["metadata"]["canApprove"] is customer_may
         about = await ask(port, customer, "Where is it?", "o", "?agent=order&subject=3")
         assert "Espresso machine" in text_of(about)
+        job = [sys.executable, "manage.py", "send_order_update", "A-1003"]
+        posted = await asyncio.to_thread(subprocess.check_output, job, text=True, **options)
+        assert posted == "Posted in the chat o.\n"
         url = f"http://127.0.0.1:{port}/orders/A-1003/"
         async with httpx.AsyncClient(headers={"Cookie": customer}, trust_env=False) as client:
             page = await client.get(url)

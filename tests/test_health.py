@@ -4,7 +4,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from conversation_kit import chat, health
-from conversation_kit.models import Thread, WaitingPrompt
+from conversation_kit.models import PendingWork, Thread
 from tests.support.agents import call, script
 from tests.support.callers import settled_sync_calls  # noqa: F401
 from tests.support.staffing import add_run
@@ -23,7 +23,7 @@ def test_it_counts_what_is_live_waiting_and_failed(user):
     chat.post("news", "Shipped", user=user)
     for name, since in {"live": earlier, "free": now - timedelta(minutes=1)}.items():
         chat.submit(name, "Next", user=user)
-        WaitingPrompt.objects.filter(thread=name).update(created_at=since)
+        PendingWork.objects.filter(thread=name).update(created_at=since)
 
     status = health.status()
 

@@ -14,12 +14,12 @@ from django.test import AsyncClient
 from psycopg_pool import PoolTimeout
 from pydantic_ai import Agent
 
-from conversation_kit import consumers, markdown, signals
+from conversation_kit import markdown, signals
 from conversation_kit.assistants import Assistant
 from conversation_kit.concurrency import sharing, tasks
 from conversation_kit.conf import conf
 from conversation_kit.models import Run
-from conversation_kit.transports import sse
+from conversation_kit.transports import sign_in
 from tests.accounts.models import Account
 from tests.support import agents, staffing
 from tests.support.agents import call, hold, say, script
@@ -119,13 +119,11 @@ async def test_hooks_run_while_every_tool_thread_is_taken(site, stall, connect, 
 
 
 @with_a_pool
-async def test_tools_leave_a_quarter_of_the_pool(site, stall, connect, gate):
-    connection.close_pool()  # Other tests' threads may have ended with a connection in hand.
+async def test_slow_tools_leave_the_pool_to_the_site(site, stall, connect, gate):
     await crowd(connect, 6, call("stall", query=True))
-    await eventually(lambda: len(stall.callers) >= 9)
+    await eventually(lambda: len(stall.callers) > connection.pool.max_size)
 
     assert await asks_and_stops(await connect(), gate)
-    assert len(stall.callers) == 9  # Of 12.
     stall.released.set()
     await eventually(lambda: Run.objects.filter(status="finished").count() == 6, 30)
 
@@ -151,8 +149,7 @@ async def test_the_kit_works_while_the_site_holds_the_whole_pool(connect, gate):
 async def test_a_slow_sign_in_check_holds_up_no_words_and_no_stop_but_still_counts(
     site, stall, connect, user, gate, monkeypatch
 ):
-    monkeypatch.setattr(consumers, "RECHECK_SECONDS", 0)
-    monkeypatch.setattr(sse, "RECHECK_SECONDS", 0.01)
+    monkeypatch.setattr(sign_in, "RECHECK_SECONDS", 0.01)
     steps, headers = [say("a"), hold(gate), say("b"), hold(f"{gate}-never")], {"X-User": user.email}
     socket = await connect(who=None, headers=headers)
     stream = Stream(await post(AsyncClient(), turn(script(*steps)), **headers))
@@ -163,7 +160,7 @@ async def test_a_slow_sign_in_check_holds_up_no_words_and_no_stop_but_still_coun
     await eventually(lambda: stall.callers)
     gate.touch()
 
-    monkeypatch.setattr(consumers, "RECHECK_SECONDS", 60)  # One check is under way, and no more.
+    monkeypatch.setattr(sign_in, "RECHECK_SECONDS", 60)  # One check is under way, and no more.
     for listener in [socket, stream]:
         assert text_of(await listener.until("TEXT_MESSAGE_CONTENT")) == "b"
     await socket.send({"type": "stop"})

@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
@@ -6,8 +7,10 @@ from django.utils.safestring import SafeString
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from conversation_kit.history.transcript import Entry
 from conversation_kit.markdown import SAFE_URL, blocks, render
 from conversation_kit.rendering import highlighting, maths
+from conversation_kit.rendering.documents import readable
 from conversation_kit.rendering.highlighting import MAX_CODE_CHARS, MAX_LINE_CHARS
 
 TAGS = {
@@ -60,7 +63,10 @@ def test_the_result_needs_no_escaping_in_a_template():
         "It costs $5 to $10, or ~3 to ~4 euros",
         "a < b && c > d",
         "~$120B (~$55B to one supplier)",
-        "US$5/US$6, and $x$",
+        "US$5/US$6, $5-$10, 5$ = 4$, $5 = $4 + $1 and $a_b/$c",
+        r"$HOME\bin:$PATH and $x=$(date)",
+        r"$ 2\,000 $ for \{1\;2\}",
+        r"\begin{pmatrix} 1 \\ *cut* short",
         "Mario's ($$) or Luigi's ($$), from $$ to $$$",
         "[A-1001]: shipped",
         'rows[i](x "y") and ![a](b)',
@@ -168,6 +174,54 @@ def test_latex_becomes_mathml(text, symbols, is_block):
     parsed = Parsed(text)
     assert (parsed.text, parsed.tags.count("math")) == (symbols, 1)
     assert (("display", "block") in parsed.attributes) == is_block
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "blocks"),
+    [
+        (r"It is $2\,000$ for $n \in \{1, 2\}$.", "It is 2000 for n∈{1,2}.", [False, False]),
+        ("设$x$为 $a_1*b_1*c$, at $5", "设x为 a1∗b1∗c, at $5", [False, False]),
+        (
+            "\\begin{pmatrix} 1 \\\\\n2 \\end{pmatrix} or \\begin{pmatrix}3\\end{pmatrix}",
+            "(12) or (3)",
+            [True, True],
+        ),
+    ],
+)
+def test_latex_between_single_dollars_or_in_a_bare_environment(text, shown, blocks):
+    assert Parsed(text).text == shown
+    assert ['display="block"' in tag for tag in re.findall("<math.*?>", render(text))] == blocks
+
+
+@pytest.mark.parametrize(
+    ("text", "direction"),
+    [
+        ("PayPal برای این سفارش در دسترس نیست.", "rtl"),
+        ("- **Apple Pay Later** לא זמין\n- `pip install a b c`", "rtl"),
+        ("https://example.com/a غير متاح", "rtl"),
+        ("چای is the word for tea.", "ltr"),
+        ("Hello محمد", "auto"),
+        ("Ça va très bien", "auto"),
+    ],
+)
+def test_a_block_runs_the_way_of_its_language(text, direction):
+    first, second = blocks(f"{text}\n\nPlain")
+
+    assert re.search(r'dir="(\w+)"', first)[1] == direction
+    assert second == '<p dir="auto">Plain</p>'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Paris shuts at noon \ue200cite\ue202turn0search3\ue202turn1news2\ue201.",
+        "\ue203Paris shuts\ue204 at noon【4:0†hours.pdf】.",
+        '\ue200entity\ue202["city","Paris","in France"]\ue201 shuts at noon. \ue200cite\ue202tu',
+    ],
+)
+def test_a_providers_private_marks_are_hidden(text):
+    assert Parsed(text).text == "Paris shuts at noon."
+    assert readable(Entry(kind="assistant", text=text)) == "Paris shuts at noon."
 
 
 def test_a_gap_between_rows_is_not_drawn():

@@ -2,12 +2,13 @@
 
 import sys
 import types
+from pathlib import Path
 
 import pytest
-from django.core.cache import cache
 
 from conversation_kit import chat, usage
 from conversation_kit.testing import Script, call
+from tests.helpdesk import remembering
 from tests.support.callers import settled_sync_calls  # noqa: F401
 from tests.support.run_examples import examples
 from tests.support.servers import ROOT, Server, free_port
@@ -55,12 +56,16 @@ def test_a_sub_agent_answers_its_tool_and_is_counted(recipe, use_agent, user):
     assert (answer.usage.requests, usage.total().tokens) == (3, answer.usage.total_tokens)
 
 
-def test_a_note_reaches_only_that_users_other_threads(recipe, use_agent, user, stranger):
-    cache.clear()
-    use_agent(recipe("remember").Remembering)
+def test_a_note_reaches_only_that_users_other_threads(use_agent, user, stranger):
+    assert Path(remembering.__file__).read_text() in (ROOT / "docs" / "recipes.md").read_text(
+        "utf-8"
+    )
+    use_agent(remembering.Remembering)
 
     with Script(call("remember", fact="Likes tea"), "Noted.", "Tea?", "Coffee?") as script:
         for thread_id, asker in [("a", user), ("b", user), ("c", stranger)]:
             chat.ask(thread_id, "Hi", user=asker)
 
     assert ["Likes tea" in sent[-1].instructions for sent in script.requests[2:]] == [True, False]
+    user.delete()
+    assert not remembering.Note.objects.exists()

@@ -9,9 +9,9 @@ import pytest
 from asgiref.sync import sync_to_async
 
 from conversation_kit.models import Run
-from tests.support.agents import call, hold, say, script, wait
+from tests.support.agents import hold, say, script
 from tests.support.http import URL, events_in, turn
-from tests.support.servers import DAPHNE, ROOT
+from tests.support.servers import DAPHNE, ROOT, Server
 from tests.support.sockets import text_of
 from tests.support.stored import eventually, stored_messages, words_of
 
@@ -29,45 +29,46 @@ async def test_both_transports_and_a_graceful_stop(serve, connect, gate):
     await socket.until("TEXT_MESSAGE_CONTENT")
 
     server.process.terminate()
+    assert await socket.close_code() == 1012  # Uvicorn closes sockets before it tells the kit.
     gate.touch()
-    assert text_of(await socket.until()) == "!"
 
     await asyncio.to_thread(server.process.wait, 30)
     assert words_of(await stored_messages())[-1] == "So far!"
     assert await Run.objects.filter(status="finished").acount() == 2
 
 
-async def test_the_grace_period_with_a_sites_own_router_and_an_open_stream(serve, connect, gate):
-    command = UVICORN.replace("conversation_kit.asgi", "tests.support.own_asgi")
-    server = await sync_to_async(serve)(command=command, CONVERSATION_KIT_SHUTDOWN_SECONDS=2)
-    socket = await connect("short", server=server)
+async def test_under_daphne_a_sites_own_router_gets_the_grace_period(serve, connect, gate):
+    command = DAPHNE.replace("conversation_kit.asgi", "tests.support.own_asgi")
+    server = await sync_to_async(serve)(command=command)
+    socket = await connect(server=server)
     await socket.send({"prompt": script(say("So far"), hold(gate), say("!"))})
     await socket.until("TEXT_MESSAGE_CONTENT")
-    async with (
-        httpx.AsyncClient(headers={"Cookie": socket.cookie}, trust_env=False, timeout=30) as http,
-        http.stream("POST", server.url + URL, json=turn(script(say("Half"), wait(600)))) as stream,
-    ):
-        server.process.terminate()
-        await asyncio.sleep(0.3)
-        gate.touch()
 
-        assert events_in(await stream.aread())[-1]["code"] == "interrupted"
+    server.process.terminate()
+    while (await socket.ask("Stopping yet?"))[-1]["code"] != "unavailable":
+        await asyncio.sleep(0.05)
+    gate.touch()
 
-    await asyncio.to_thread(server.process.wait, 30)
-    assert words_of(await stored_messages("short"))[-1] == "So far!"
+    assert text_of(await socket.until()) == "!"
+    assert await asyncio.to_thread(server.process.wait, 30) == 0
+
+
+async def test_under_uvicorn_the_kit_starts_with_the_first_request_to_a_sites_own_router(serve):
+    command = UVICORN.replace("conversation_kit.asgi", "tests.support.own_asgi")
+    agents = {"default": "tests.support.warmed.agent"}
+    server = await sync_to_async(serve)(command=command, CONVERSATION_KIT_AGENTS=agents)
+
+    async with httpx.AsyncClient(trust_env=False, timeout=30) as http:
+        await http.get(f"{server.url}/any-page/")
+
+    await eventually(lambda: "The agent is imported." in server.log.read_text())
 
 
 @pytest.mark.parametrize("command", [DAPHNE, UVICORN], ids=["daphne", "uvicorn"])
-async def test_a_server_imports_the_agents_as_it_starts_and_freezes_them(serve, connect, command):
+async def test_a_server_imports_the_agents_as_it_starts(serve, command):
     agents = {"broken": "no.such.agent", "default": "tests.support.warmed.agent"}
     server = await sync_to_async(serve)(command=command, CONVERSATION_KIT_AGENTS=agents)
     await eventually(lambda: "The agent is imported." in server.log.read_text())
-
-    socket = await connect(server=server)
-    await socket.send({"prompt": script(call("is_walked"))})
-
-    assert (await socket.until("TOOL_CALL_RESULT"))[-1]["content"] == "false"
-    await socket.until()
 
 
 def test_a_server_builds_the_messages_validator_as_it_starts():
@@ -81,3 +82,17 @@ print(adapter.pydantic_complete)
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
 
     assert printed.split() == ["False", "True"]
+
+
+def test_it_runs_where_there_is_no_fork(transactional_db):
+    program = """
+import os, random, threading, logging, asyncio, concurrent.futures.thread
+del os.fork, os.register_at_fork
+import django; django.setup()
+from conversation_kit import chat
+print(chat.ask("t", "Hi").text)
+"""
+    environment = Server(log=None).environment
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=environment)
+
+    assert printed.strip() == b"You said: Hi"

@@ -11,7 +11,7 @@ from websockets import connect as open_websocket
 
 from conversation_kit.identity import Identity
 from conversation_kit.models import Run, Thread
-from conversation_kit.transports import sse
+from conversation_kit.transports import sign_in
 from tests.accounts.models import Account
 from tests.support.agents import script, wait
 from tests.support.http import Stream, post, turn
@@ -80,6 +80,18 @@ async def test_a_token_does_not_excuse_an_unlisted_origin(token, socket_with):
     assert "CSRF_TRUSTED_ORIGINS" in response.json()["message"]
 
 
+@pytest.mark.parametrize(("origin", "status"), [(SPA, 204), ("https://elsewhere.example", 403)])
+async def test_a_change_that_the_hook_signs_in_cannot_be_forged(user, token, origin, status):
+    await Thread.objects.acreate(pk="t", owner=user)
+    headers = {"Authorization": f"Bearer {token}", "Origin": origin}
+
+    response = await AsyncClient(enforce_csrf_checks=True).delete(
+        "/chat/threads/t/", headers=headers
+    )
+
+    assert (response.status_code, await Thread.objects.aexists()) == (status, status == 403)
+
+
 @pytest.mark.parametrize("fault", ["wrong", "expired", "inactive"])
 async def test_a_bad_token_opens_neither(token, socket_with, fault):
     if fault == "wrong":
@@ -106,7 +118,7 @@ async def test_expiry_closes_an_idle_socket(token, socket_with):
 
 
 async def test_expiry_ends_a_stream_but_not_its_run(token, monkeypatch):
-    monkeypatch.setattr(sse, "RECHECK_SECONDS", 60)
+    monkeypatch.setattr(sign_in, "RECHECK_SECONDS", 60)
     lifetimes[token] = 1
     stream = Stream(await post_with(token, turn(SLOW)))
 
@@ -115,7 +127,7 @@ async def test_expiry_ends_a_stream_but_not_its_run(token, monkeypatch):
 
 
 async def test_revocation_ends_both(token, socket_with, monkeypatch):
-    monkeypatch.setattr(sse, "RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(sign_in, "RECHECK_SECONDS", 0.05)
     socket = await socket_with(token)
     stream = Stream(await post_with(token, turn(SLOW)))
     await socket.until("RUN_STARTED")
@@ -137,3 +149,17 @@ async def test_a_browser_offers_its_token_as_a_subprotocol(token, serve):
 
         assert opened.subprotocol == "ag-ui"  # Without an echo, a browser drops the connection.
         assert text_of(await socket.ask("Hi")) == "You said: Hi"
+
+
+async def test_rotating_the_secret_key_signs_nobody_out(user, connect, async_client, settings):
+    await async_client.aforce_login(user)
+    cookie = f"sessionid={async_client.cookies['sessionid'].value}"
+    before = (await async_client.get("/chat/session/")).json()["owner"]
+    settings.SECRET_KEY_FALLBACKS = [settings.SECRET_KEY]
+    settings.SECRET_KEY = "the next one"
+
+    socket = await connect(headers={"Cookie": cookie})
+
+    assert text_of(await socket.ask("Hi")) == "You said: Hi"
+    # The page keeps drafts under this name.
+    assert (await async_client.get("/chat/session/")).json()["owner"] == before

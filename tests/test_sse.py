@@ -11,7 +11,7 @@ from pydantic_ai import Agent, BinaryContent
 from conversation_kit import chat
 from conversation_kit.exceptions import Refused
 from conversation_kit.models import Run, Thread
-from conversation_kit.transports import sse
+from conversation_kit.transports import sign_in, sse
 from tests.support import agents
 from tests.support.agents import call, say, script, wait
 from tests.support.callers import settled_sync_calls  # noqa: F401
@@ -45,6 +45,31 @@ async def test_a_run_is_streamed_stored_and_seen_by_open_pages(browser, connect)
     assert response["X-Accel-Buffering"] == "no"
     assert events == await socket.until()
     assert words_of(await stored_messages()) == ["Hi", "You said: Hi"]
+
+
+async def test_every_command_does_what_it_does_on_a_socket(browser, connect):
+    async def send(kind, **fields):
+        response = await post(browser, {"threadId": "t", "type": kind, **fields})
+        return response.status_code, response.content and response.json()
+
+    socket = await connect()
+    await socket.send({"prompt": SLOW, "runId": "slow"})
+    await socket.until("TEXT_MESSAGE_CONTENT")
+    for name in ["unwanted", "urgent"]:
+        await post(browser, {"threadId": "t", "prompt": name, "runId": name, "ifBusy": "queue"})
+
+    assert await send("withdraw", runId="unwanted") == (
+        200,
+        {"type": "withdrawn", "runId": "unwanted"},
+    )
+    assert await send("promote", runId="urgent") == (200, {"type": "promoted", "runId": "urgent"})
+    await eventually(Run.objects.filter(client_id="urgent", status="finished").exists)
+    assert words_of(await stored_messages()) == [SLOW, "Half", "urgent", "You said: urgent"]
+    status, refusal = await send("withdraw", runId="urgent")
+    assert (status, refusal["code"]) == (409, "too_late")
+    assert (await Thread.objects.aget()).unread
+    assert await send("read") == (204, b"")
+    assert not (await Thread.objects.aget()).unread
 
 
 async def test_the_query_picks_the_agent_and_the_short_form_works(browser, settings):
@@ -197,7 +222,8 @@ async def test_deleting_the_thread_ends_the_stream(browser):
 
 
 async def test_a_quiet_stream_is_kept_alive_until_logout(browser, monkeypatch):
-    monkeypatch.setattr(sse, "RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.05)
+    monkeypatch.setattr(sign_in, "RECHECK_SECONDS", 0.05)
     stream = Stream(await post(browser, turn(SLOW)))
     while await anext(stream.chunks) != b": keep-alive\n\n":
         pass

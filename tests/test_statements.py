@@ -1,43 +1,13 @@
-"""The kit's own SQL gives what the ORM would."""
-
-import uuid
-from decimal import Decimal
+"""What a plain prompt asks of the database."""
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.db.backends.utils import CursorWrapper
-from django.db.models.functions import Now
 from django.db.models.signals import post_save, pre_save
 
-from conversation_kit import chat
-from conversation_kit.concurrency.sharing import current_holder
-from conversation_kit.db import statements
+from conversation_kit import chat, usage
+from conversation_kit.concurrency.sharing import current_chat
 from conversation_kit.models import Run, Thread
-from conversation_kit.storage.rows import read_row
-
-TEXT = "50%s off'; -- \\ 🙂"
-
-
-def values_of(row):
-    return {field.attname: getattr(row, field.attname) for field in row._meta.fields}
-
-
-@pytest.mark.parametrize(
-    "fields", [{}, {"attempt": 2, "retried": True, "input": TEXT, "cost": Decimal("0.5")}]
-)
-def test_an_inserted_row_is_stored_as_its_instance_has_it(user, fields):
-    thread = Thread(pk="t", owner=user, title=TEXT)
-    run = Run(thread_id="t", live=True, holder=uuid.uuid4(), heartbeat_at=Now(), **fields)
-
-    statements.insert(thread)
-    statements.insert(run)
-
-    assert values_of(Thread.objects.get()) == values_of(thread)
-    stored = Run.objects.get(heartbeat_at__lte=Now())
-    if connection.vendor != "postgresql":  # Django 5.2 leaves the expression.
-        run.heartbeat_at = stored.heartbeat_at
-    assert values_of(stored) == values_of(run)
-    assert not run._state.adding
 
 
 @pytest.mark.parametrize("signal", [pre_save, post_save])
@@ -57,21 +27,11 @@ def test_a_site_hears_a_prompts_rows_being_saved(user, signal, model):
     assert heard == [model.objects.get()]
 
 
-@pytest.mark.parametrize("text", [True, False])
-def test_a_thread_is_read_as_the_orm_reads_it(user, text):
-    Thread.objects.create(pk="t", owner=user, title=TEXT, unread=True, conversation="[]")
-
-    thread = read_row("t", text=text).thread
-
-    assert thread.get_deferred_fields() == (set() if text else {"conversation"})
-    assert repr(values_of(thread)) == repr(values_of(Thread.objects.get()))
-
-
 async def test_a_plain_run_pays_no_query_for_what_it_does_not_use(connect, monkeypatch):
     socket, sent, execute = await connect(), [], CursorWrapper.execute
 
     def noting(cursor, sql, params=None):
-        if current_holder.get():  # Not the process's own look for work that is due.
+        if current_chat.get():  # Not the process's own look for work that is due.
             sent.append(sql)
         return execute(cursor, sql, params)
 
@@ -79,7 +39,21 @@ async def test_a_plain_run_pays_no_query_for_what_it_does_not_use(connect, monke
     await socket.ask("A new thread")
     await socket.ask("An old one")
 
-    names = {"thread", "run", "waitingprompt", "waitingpost", "approval", "spend", "attachment"}
+    names = {"thread", "run", "pendingwork", "spend", "attachment"}
     used = {name for name in names if f"conversation_kit_{name}" in str(sent)}
-    assert used == {"thread", "run"}
+    assert used == {"thread", "run", "spend"}
+    assert [sql.split()[0] for sql in sent if "conversation_kit_spend" in sql] == ["INSERT"] * 2
+    # Whether a call waits comes with the thread's row.
+    assert all("has_pending_calls" in sql for sql in sent if "conversation_kit_approval" in sql)
     assert "django_content_type" not in str(sent)
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="only it has the timeout")
+def test_the_sites_transaction_keeps_its_own_idle_timeout(user):
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '1h'")
+        usage.record(model="search", input_tokens=1, user=user)
+        chat.submit("t", "Hello", user=user)
+
+        cursor.execute("SHOW idle_in_transaction_session_timeout")
+        assert cursor.fetchone() == ("1h",)

@@ -11,7 +11,16 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from conversation_kit import signals
-from conversation_kit.chat import aask, aget_messages, approve, ask, deny, get_messages
+from conversation_kit.chat import (
+    aask,
+    aget_messages,
+    approve,
+    ask,
+    asubmit,
+    deny,
+    get_messages,
+    submit,
+)
 from conversation_kit.exceptions import RunFailed
 from conversation_kit.models import Thread
 from conversation_kit.stores import DjangoConversationStore
@@ -96,6 +105,20 @@ def test_a_sync_tool_can_ask_another_thread(customer, use_agent):
     assert sorted(committed) == ["consult", "note"]
 
 
+def test_a_submitted_prompt_is_answered(customer):
+    with Script("At once.", call("whoami"), "At the end.") as script:
+        submit("t", "First", user=customer)
+        assert words_of(get_messages("t")) == ["First", "At once."]
+        with transaction.atomic():
+            submit("t", "Second", user=customer)
+        with transaction.atomic():
+            submit("t", "Rolled back", user=customer)
+            transaction.set_rollback(True)
+
+    assert words_of(get_messages("t"))[2:] == ["Second", "At the end."]
+    assert script.results == {"whoami": customer.email}
+
+
 def test_approvals(customer):
     with Script(call("refund", label="a"), "Refunded.", call("refund", label="b"), "Kept."):
         [first] = ask("t", "Refund a", user=customer).interrupts
@@ -164,8 +187,9 @@ def test_without_a_script_a_test_case_is_told_about_it(customer):
 async def test_in_an_async_test(user, hub):
     with pytest.raises(Exception, match="async with"), Script():
         pass
-    async with Script(call("whoami"), "Hello.") as script:
+    async with Script(call("whoami"), "Hello.", "Hello again.") as script:
         await aask("t", "Hi", user=user)
+        await asubmit("t", "Hi again")
 
     assert script.results == {"whoami": user.email}
     assert (await aask("t", "Hi")).text == "You said: Hi"

@@ -51,6 +51,7 @@ async def test_from_an_empty_folder_to_production(new_environment, tmp_path):
         steps, options = follow(site, environment), {"cwd": site, "env": environment}
         provider.script([Call("list_loans", {})], ["One book."])
         provider.script([Call("renew", {"title": "Emma"})], ["Renewed."])
+        provider.script([Call("reserve", {"title": "Persuasion"})], ["Reserved."])
 
         async with chromium() as browser:
             chat = ChatPage(page := await browser.new_page(base_url=f"http://localhost:{port}"))
@@ -73,6 +74,14 @@ async def test_from_an_empty_folder_to_production(new_environment, tmp_path):
                 await sign_in(page, "me", "secret")
                 await chat.button("Approve").click()
                 await expect(chat.answers).to_have_text(["One book.", "Renewed."])
+                await chat.ask("Reserve Persuasion")
+                await page.get_by_label("Pick up").fill("2030-01-06")
+                await chat.button("Submit").click()
+                await expect(page.get_by_text("We are closed on Sundays.")).to_be_visible()
+                await page.get_by_label("Pick up").fill("2030-01-07")
+                await chat.button("Submit").click()
+                await expect(chat.answers.last).to_have_text("Reserved.")
 
     assert "now due on 2030-01-22" in str(provider.requests[-1])
+    assert "Pick up: Jan. 7, 2030" in str(provider.requests[-1])
     assert next(steps, None) is None

@@ -15,11 +15,11 @@ from django.utils.translation import gettext
 from conversation_kit.assistants import PendingCall, call_hook, call_hook_blocking, get_assistant
 from conversation_kit.concurrency.workers import in_site_thread
 from conversation_kit.conf import conf
+from conversation_kit.conversations.threads import StoredThread, read_thread
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.identity import Identity, User
 from conversation_kit.models import Approval, Attachment, Run, Thread
 from conversation_kit.requests import RunRequest
-from conversation_kit.storage.threads import StoredThread, read_thread
 
 from . import subjects
 
@@ -117,12 +117,21 @@ def staff_may(user: User, action: StaffAction) -> bool:
 
 def in_staff_scope(user: User, threads: QuerySet[Thread]) -> QuerySet[Thread]:
     """Narrow threads to those that ``CONVERSATION_KIT_STAFF_SCOPE`` lets this person reach."""
+    scope = _staff_scope(user)
+    # By key, since its joins must not repeat a row.
+    return threads if scope is None else threads.filter(pk__in=scope.values("pk"))
+
+
+def _staff_scope(user: User) -> QuerySet[Thread] | None:
+    """Return ``None`` for no limit, as when the site's function filters nothing out."""
     if not conf.STAFF_SCOPE:
-        return threads
+        return None
     scope = call_hook_blocking(import_string(conf.STAFF_SCOPE), user, Thread.objects.all())
     if not (isinstance(scope, QuerySet) and issubclass(scope.model, Thread)):
         raise TypeError("CONVERSATION_KIT_STAFF_SCOPE has to return a queryset of threads.")
-    return threads.filter(pk__in=scope.values("pk"))  # Its joins must not repeat a row.
+    query = scope.query
+    is_narrowed = query.where or query.is_sliced or query.combinator or query.distinct_fields
+    return scope if is_narrowed else None
 
 
 def reaches(user: User, thread_id: str) -> bool:
@@ -132,7 +141,7 @@ def reaches(user: User, thread_id: str) -> bool:
 
 def of_threads_in_scope(user: User) -> Q:
     """Match the rows that belong to a thread in this person's scope."""
-    return Q(thread__in=in_staff_scope(user, Thread.objects.all())) if conf.STAFF_SCOPE else Q()
+    return Q() if (scope := _staff_scope(user)) is None else Q(thread__in=scope.values("pk"))
 
 
 def usage_in_scope(user: User) -> Q:

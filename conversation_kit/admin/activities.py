@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from conversation_kit.history.activities import Activity, StoredCard, StoredDownload
+from conversation_kit.history.activities import Activity, StoredCard, StoredDownload, StoredSource
 from conversation_kit.rendering import cards
 from conversation_kit.transports.ag_ui.activities import download_url
 
@@ -22,4 +22,6 @@ class ShownActivity:
                 return cls(activity, html=cards.render(activity))
             case StoredDownload():
                 return cls(activity, url=download_url(activity))
-        return cls(activity, url=activity.url)
+            case StoredSource():
+                return cls(activity, url=activity.url)
+        return cls(activity)

@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.contrib.admin.utils import quote
+from django.forms import Script
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, URLPattern, reverse
 
@@ -9,6 +10,8 @@ if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
 else:
     ModelAdmin = admin.ModelAdmin
+
+STYLES = ["conversation_kit/admin/theme.css", "conversation_kit/admin/admin.css"]
 
 
 class ReadOnlyAdmin(ModelAdmin):
@@ -21,8 +24,12 @@ class ReadOnlyAdmin(ModelAdmin):
     allowed_lookups: frozenset[str] = frozenset()
 
     class Media:
-        css = {"all": ["conversation_kit/code.css", "conversation_kit/admin/admin.css"]}
-        js = ["conversation_kit/admin/admin.js", "conversation_kit/admin/live.js"]
+        css = {"all": ["conversation_kit/code.css", *STYLES]}
+        js = [
+            "conversation_kit/admin/admin.js",
+            "conversation_kit/admin/live.js",
+            Script("conversation_kit/admin/forms.js", type="module"),
+        ]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.contrib.admin.utils import quote, unquote
@@ -14,27 +13,44 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, re_path, reverse
+from django.utils.html import format_html_join
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_protect
+from django.views.decorators.http import require_safe
 
 from conversation_kit import runs
-from conversation_kit.access import policy
-from conversation_kit.billing.ledger import Ledger
+from conversation_kit.access import auditing, policy
+from conversation_kit.billing import ledger
+from conversation_kit.conversations.backends import get_backend
+from conversation_kit.db.encryption import MissingKey
 from conversation_kit.exceptions import AlreadyDecided, ChatError, RunFailed, ThreadNotFound
 from conversation_kit.history import ParsedHistory, transcript
-from conversation_kit.models import Approval, Run, Thread
+from conversation_kit.models import Approval, Thread
 from conversation_kit.models.runs import answers, open_approvals
 from conversation_kit.rendering import documents
 from conversation_kit.retention import cleanup
-from conversation_kit.runs.recovery import dead_runs
-from conversation_kit.storage.backends import get_backend
+from conversation_kit.runs.lifecycle import dead_runs
 from conversation_kit.transfer import exporting
 
 from . import figures, listing, reading, subjects
 from .base import ReadOnlyAdmin, is_polling
 from .deciding import DecisionForm
-from .landing import Sought
+from .landing import SENT_VAR, Sought
+
+#: What the admin's template, and any theme's, expects to know of a form that has no fields.
+READ_ONLY_FORM = {
+    "add": False,
+    "change": True,
+    "is_popup": False,
+    "save_as": False,
+    "has_add_permission": False,
+    "has_change_permission": False,
+    "has_view_permission": True,
+    "has_editable_inline_admin_formsets": False,
+    "inline_admin_formsets": (),
+}
 
 
 class ThreadPages(ReadOnlyAdmin):
@@ -66,11 +82,9 @@ class ThreadPages(ReadOnlyAdmin):
     @admin.display(description=_("state"))
     def state(self, thread: Any) -> str:
         state = thread.current_state
-        return (
-            listing.tag(state, listing.State(state).label)
-            if state
-            else listing.handover_tag(thread)
-        )
+        doing = state and listing.tag(state, listing.State(state).label)
+        tags = filter(None, [listing.handover_tag(thread), doing])
+        return format_html_join(" ", "{}", ([tag] for tag in tags))
 
     @admin.display(description=_("tokens"), ordering="token_total")
     def tokens(self, thread: Any) -> str | None:
@@ -84,11 +98,14 @@ class ThreadPages(ReadOnlyAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         download = r"^(?P<object_id>.+)/download\.(?P<extension>json|md|txt)$"
-        decide = "<path:object_id>/approvals/<uuid:key>/"
         return [
-            re_path(download, **self._route(require_safe(self.download_view), "download")),
-            path("<path:object_id>/stop/", **self._route(require_POST(self.stop_view), "stop")),
-            path(decide, **self._route(require_POST(self.decide_view), "decide")),
+            re_path(
+                download,
+                self.admin_site.admin_view(require_safe(self.download_view)),
+                name=self._name("download"),
+            ),
+            self._action("stop/", self.stop_view, "stop"),
+            self._action("approvals/<uuid:key>/", self.decide_view, "decide"),
             *super().get_urls(),
         ]
 
@@ -111,9 +128,14 @@ class ThreadPages(ReadOnlyAdmin):
 
     def download_view(self, request: HttpRequest, object_id: str, extension: str) -> HttpResponse:
         thread = self._thread(request, object_id, self.has_read_permission)
+        auditing.note_staff_read(thread.pk, request.user, "download")
         content: str | bytes
         if extension == "json":
-            content = b"".join(exporting.lines(Thread.objects.filter(pk=thread.pk)))
+            try:
+                lines = exporting.lines(Thread.objects.filter(pk=thread.pk))
+                content = b"".join(line for _, line in lines)
+            except MissingKey as error:
+                return self._back(request, thread, str(error), messages.ERROR)
         elif extension == "txt":
             content = get_backend().read_text(thread.pk) or ""
         elif (record := ParsedHistory.parse(get_backend().read_text(thread.pk))).problem:
@@ -143,8 +165,8 @@ class ThreadPages(ReadOnlyAdmin):
         done = gettext("The call was approved.") if approved else gettext("The call was denied.")
         try:
             form.submit(request)
-        except ThreadNotFound:
-            return self._gone(request)
+        except ThreadNotFound as error:
+            raise Http404 from error
         except AlreadyDecided as repeat:  # As by a double click.
             if (repeat.decision == "approved") != approved:
                 return self._back(request, thread, repeat.message, messages.WARNING)
@@ -157,9 +179,52 @@ class ThreadPages(ReadOnlyAdmin):
         self.log_change(request, thread, f"{'Approved' if approved else 'Denied'} call {key}.")
         return self._back(request, thread, done)
 
-    def _route(self, view: Callable[..., HttpResponse], name: str) -> dict[str, Any]:
-        name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
-        return {"view": self.admin_site.admin_view(view), "name": name}
+    def _name(self, view: str) -> str:
+        return f"{self.opts.app_label}_{self.opts.model_name}_{view}"
+
+    def _action(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
+        """Route a form of the thread's page. If it comes to nothing, say why and keep its words."""
+
+        @self.admin_site.admin_view
+        def signed_in(request: HttpRequest, object_id: str, **arguments: Any) -> HttpResponse:
+            if request.method != "POST":  # The login page sends staff here afterwards.
+                self.message_user(request, gettext("Nothing was sent. Try again."), "warning")
+                return HttpResponseRedirect(self._page_url(request, unquote(object_id)))
+            try:
+                return view(request, object_id, **arguments)
+            except Http404:
+                cause = gettext("That thread does not exist. Perhaps it was deleted?")
+                return self._unsent(request, cause, 404)
+            except PermissionDenied:
+                return self._unsent(request, gettext("You do not have permission to do this."), 403)
+
+        @never_cache
+        @csrf_protect
+        def anyone(request: HttpRequest, object_id: str, **arguments: Any) -> HttpResponse:
+            if _typed(request) and not self.admin_site.has_permission(request):
+                page = self._page_url(request, unquote(object_id))
+                login = reverse("admin:login", query={"next": page}, current_app=site_name)
+                return self._unsent(request, gettext("You have been signed out."), 403, login)
+            return signed_in(request, object_id, **arguments)
+
+        site_name = self.admin_site.name
+        return path(f"<path:object_id>/{route}", anyone, name=self._name(name))
+
+    def _unsent(
+        self, request: HttpRequest, cause: str, status: int, login_url: str = ""
+    ) -> HttpResponse:
+        context = {
+            **self.admin_site.each_context(request),
+            "title": gettext("Nothing was sent"),
+            "is_nav_sidebar_enabled": not login_url,
+            "media": self.media,
+            "cause": cause,
+            "typed": _typed(request),
+            "login_url": login_url,
+        }
+        request.current_app = self.admin_site.name
+        template = "admin/conversation_kit/thread/unsent.html"
+        return TemplateResponse(request, template, context, status=status)
 
     def _page(
         self,
@@ -173,28 +238,28 @@ class ThreadPages(ReadOnlyAdmin):
             answers().filter(thread=thread).defer("input", "prompt", "checkpoint").order_by("-pk")
         )
         shown_runs = [reading.ShownRun(run) for run in rows]
+        is_under_way = any(run.live or run.retried for run in list(rows)[:1])
         keys = [str(run.key) for run in rows]
         sought_run = next((n for n, key in enumerate(keys) if key == request.GET.get("run")), 0)
-        spends = Ledger(
-            Run.objects.none(), thread.spends.filter(input_tokens__gte=0, output_tokens__gte=0)
-        ).by(F("model"))
+        has_more_than_runs = thread.spends.filter(runs=0).exists()
+        spends = ledger.by(thread.spends.all(), F("model")) if has_more_than_runs else {}
         context = {
             **self.admin_site.each_context(request),
             "title": gettext("View thread"),
             "opts": self.opts,
             "original": thread,
-            "change": True,
-            "media": forms.Media(self.Media),  # Without the scripts that forms need.
+            **READ_ONLY_FORM,
+            "media": self.media,
             "preserved_filters": self.get_preserved_filters(request),
-            "has_view_permission": True,
+            "page_url": self._page_url(request, thread.pk) if request.method == "POST" else "",
             "may_read": self.has_read_permission(request),
-            "may_stop": self.has_stop_permission(request) and any(run.live for run in rows),
+            "may_stop": self.has_stop_permission(request) and is_under_way,
             "may_approve": self.has_approve_permission(request),
             "may_reply": self.has_reply_permission(request),
             "handover": listing.handover_tag(thread),
             "post_id": uuid.uuid4(),
             "version": version,
-            "may_delete": self.has_delete_permission(request, thread),
+            "has_delete_permission": self.has_delete_permission(request, thread),
             "summary": {
                 name: getattr(self, name)(thread) for name in ["held_by", "state", "tokens", "cost"]
             },
@@ -205,8 +270,13 @@ class ThreadPages(ReadOnlyAdmin):
             ),
         }
         if context["may_read"]:
-            context |= reading.Reader(thread, shown_runs, Sought.by(request)).context(request)
-            context |= self._approvals(thread, refused_form) | {"subtitle": thread.title}
+            auditing.note_staff_read(thread.pk, request.user, "admin")
+            try:
+                context |= reading.Reader(thread, shown_runs, Sought.by(request)).context(request)
+                context |= self._approvals(thread, refused_form) | {"subtitle": thread.title}
+            except MissingKey as error:
+                self.message_user(request, str(error), messages.ERROR)
+                context |= {"may_read": False, "may_reply": False}
         request.current_app = self.admin_site.name
         template = self.change_form_template or "admin/conversation_kit/thread/detail.html"
         return TemplateResponse(request, template, context | (extra_context or {}))
@@ -219,7 +289,7 @@ class ThreadPages(ReadOnlyAdmin):
         decided = thread.approvals.filter(kind=Approval.Kind.APPROVAL).exclude(decided_at=None)
         return {
             "forms": forms.values(),
-            "decided": decided.select_related("decided_by").order_by("-pk"),
+            "decided": list(decided.select_related("decided_by").order_by("-pk")),
         }
 
     def _thread(
@@ -236,19 +306,30 @@ class ThreadPages(ReadOnlyAdmin):
         self, request: HttpRequest, thread: Thread, message: str, level: int = messages.SUCCESS
     ) -> HttpResponse:
         self.message_user(request, message, level)
-        return self._redirect(request, "change", quote(thread.pk))
+        return HttpResponseRedirect(self._page_url(request, thread.pk))
 
     def _gone(self, request: HttpRequest) -> HttpResponse:
         message = gettext("That thread does not exist. Perhaps it was deleted?")
         self.message_user(request, message, messages.WARNING)
         return self._redirect(request, "changelist")
 
-    def _redirect(self, request: HttpRequest, view: str, *args: str) -> HttpResponse:
-        name = f"admin:{self.opts.app_label}_{self.opts.model_name}_{view}"
-        url = reverse(name, args=args, current_app=self.admin_site.name)
+    def _redirect(self, request: HttpRequest, view: str) -> HttpResponse:
+        return HttpResponseRedirect(self._url(request, view))
+
+    def _page_url(self, request: HttpRequest, thread_id: str, sent: object = "") -> str:
+        """The thread's page after an action: at its end, whatever search led to it."""
+        return self._url(request, "change", quote(thread_id), **{SENT_VAR: sent})
+
+    def _url(self, request: HttpRequest, view: str, *args: str, **query: object) -> str:
+        name, site = f"admin:{self._name(view)}", self.admin_site.name
+        url = reverse(name, args=args, query=query, current_app=site)
         filters = self.get_preserved_filters(request)
-        url = add_preserved_filters({"preserved_filters": filters, "opts": self.opts}, url)
-        return HttpResponseRedirect(url)
+        return add_preserved_filters({"preserved_filters": filters, "opts": self.opts}, url)
+
+
+def _typed(request: HttpRequest) -> str:
+    """The words in the form that was sent: a reply, or the reason for a denial."""
+    return request.POST.get("text") or request.POST.get("reason", "")
 
 
 def _reaches(request: HttpRequest, thread: Thread | None) -> bool:

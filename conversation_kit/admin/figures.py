@@ -31,7 +31,7 @@ class Line:
     def written(self) -> dict[str, str]:
         return {
             "runs": number(self.total.runs),
-            "tokens": number(self.tokens),
+            "tokens": ("≈" if self.total.estimated else "") + number(self.tokens),
             "cost": dollars(self.cost, self.total.unpriced),
         }
 

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from conversation_kit.access import policy
 from conversation_kit.models import InboxThread, Run, Thread
-from conversation_kit.models.runs import staff_approvals
+from conversation_kit.models.runs import CUT_SHORT, staff_approvals
 
 from . import listing
 from .base import ListOnlyAdmin, is_polling
@@ -37,7 +37,7 @@ class InboxAdmin(ListOnlyAdmin):
     """Longest wait first. A thread in which staff spoke last does not wait, and comes after."""
 
     change_list_template = "admin/conversation_kit/inbox/change_list.html"
-    list_display = ["name", "held_by", "waits_for", "reason", "waited"]
+    list_display = ["name", "waited", "waits_for", "held_by", "reason"]
     list_filter = [WhoseFilter]
     list_select_related = ["owner", "taken_by"]
     sortable_by = ()
@@ -47,17 +47,21 @@ class InboxAdmin(ListOnlyAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         approvals = staff_approvals()
-        handed_over = Thread.objects.filter(handed_over_at__isnull=False).values("pk")
+        asked = Thread.objects.filter(handed_over_at__isnull=False).values("pk")
+        taken = Thread.objects.filter(taken_by__isnull=False).values("pk")
         # A union, since "or" would have the database read every thread.
-        ids = handed_over.union(approvals.values("thread"), all=True)
+        ids = asked.union(taken, approvals.values("thread"), all=True)
         threads = InboxThread.objects.filter(pk__in=ids).defer("conversation")
         first = approvals.filter(thread=OuterRef("pk")).order_by("pk")[:1]
         threads = threads.annotate(
             tool=Subquery(first.values("tool_name")),
-            waiting_since=Case(
-                When(handover=Thread.Handover.TAKEN, then=_unanswered_since()),
-                default=Coalesce(Subquery(first.values("run__finished_at")), "handed_over_at"),
-            ),
+            paused_at=Subquery(first.values("run__finished_at")),
+        ).annotate(
+            waiting_since=Coalesce(
+                _until_a_reply("paused_at"),
+                _until_a_reply("handed_over_at"),
+                _first_unanswered(),
+            )
         )
         return policy.in_staff_scope(request.user, threads)
 
@@ -71,7 +75,7 @@ class InboxAdmin(ListOnlyAdmin):
     @admin.display(description=_("thread"))
     def name(self, thread: Thread) -> str:
         url = self.thread_url(thread.pk) + ("#reply" if thread.handover else "")
-        return format_html('<a href="{}"><bdi>{}</bdi></a>', url, thread.title or thread.pk)
+        return listing.name_of(thread.pk, thread.title, url)
 
     @admin.display(description=_("owner"))
     def held_by(self, thread: Thread) -> Any:
@@ -92,9 +96,18 @@ class InboxAdmin(ListOnlyAdmin):
         return timesince(thread.waiting_since) if thread.waiting_since else None
 
 
-def _unanswered_since() -> Subquery:
-    """When the owner first wrote after staff or the assistant last did."""
-    is_reply = Q(author__isnull=False) | Q(kind=Run.Kind.ANSWER)
+def _until_a_reply(moment: str) -> Case:
+    """A moment at which staff were asked for, unless one has the thread and has written since."""
+    replies = Run.objects.filter(
+        thread=OuterRef("pk"), author__isnull=False, started_at__gte=OuterRef(moment)
+    )
+    return Case(When(Q(taken_by=None) | ~Exists(replies), then=moment))
+
+
+def _first_unanswered() -> Subquery:
+    """When the owner first wrote after staff last did, or the assistant last finished."""
+    is_cut_short = Q(kind=Run.Kind.ANSWER, status__in=CUT_SHORT)  # As by the taking over.
+    is_reply = Q(author__isnull=False) | (Q(kind=Run.Kind.ANSWER) & ~is_cut_short)
     replies = Run.objects.filter(is_reply, thread=OuterRef("thread"), pk__gt=OuterRef("pk"))
-    said = Run.objects.filter(~Exists(replies), thread=OuterRef("pk"), kind=Run.Kind.MESSAGE)
-    return Subquery(said.order_by("pk").values("started_at")[:1])
+    said = Run.objects.filter(Q(kind=Run.Kind.MESSAGE) | is_cut_short, thread=OuterRef("pk"))
+    return Subquery(said.filter(~Exists(replies)).order_by("pk").values("started_at")[:1])

@@ -16,6 +16,9 @@ from conversation_kit.models import ArchivedTurn
 from conversation_kit.search.terms import terms_of
 from conversation_kit.search.words import best_match
 
+#: In the page's address after one of its forms was sent. After a reply, it holds the reply's id.
+SENT_VAR = "sent"
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Sought:
@@ -27,6 +30,8 @@ class Sought:
 
     @classmethod
     def by(cls, request: HttpRequest) -> Self:
+        if request.method == "POST" or SENT_VAR in request.GET:
+            return cls()  # What staff have just done is at the thread's end.
         # The list hands its query on, in the link to each thread.
         listing = QueryDict(request.GET.get("_changelist_filters"))
         terms: list[str] = []

@@ -16,16 +16,21 @@ from django.db.models import (
     Value,
     When,
 )
-from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from conversation_kit.billing.ledger import SUMS, Ledger
+from conversation_kit.billing.ledger import SUMS
 from conversation_kit.conf import conf
-from conversation_kit.models import Feedback, Run, Thread, lease_lapsed
-from conversation_kit.models.runs import FAILURES, answers, open_approvals, staff_approvals
+from conversation_kit.models import Feedback, Run, Spend, Thread, lease_lapsed
+from conversation_kit.models.runs import (
+    FAILURES,
+    answers,
+    open_approvals,
+    staff_approvals,
+    waiting_attempts,
+)
 from conversation_kit.text.cleaning import database_safe
 
 Threads = QuerySet[Thread]
@@ -37,31 +42,34 @@ class State(TextChoices):
     FAILED = "failed", _("Failed")
 
 
-def evidence_of(state: str) -> QuerySet[Any]:
-    """Return the runs or approvals that put their thread in a state."""
+def evidence_of(state: str) -> list[QuerySet[Any]]:
+    """Return the rows that put their thread in a state."""
     if state == State.WAITING:
-        return open_approvals()
+        return [open_approvals()]
     live = Run.objects.filter(live=True)
     if state == State.RUNNING:
-        return live.exclude(lease_lapsed())
+        return [live.exclude(lease_lapsed()), waiting_attempts()]
     later = answers().filter(thread=OuterRef("thread"), pk__gt=OuterRef("pk"))
-    failed = Run.objects.filter(status__in=FAILURES)
-    return failed.filter(~Exists(later)) | live.filter(lease_lapsed())
+    failed = Run.objects.filter(status__in=FAILURES, retried=False)
+    return [failed.filter(~Exists(later)), live.filter(lease_lapsed())]
+
+
+def threads_of(evidence: list[QuerySet[Any]]) -> QuerySet[Any, Any]:
+    first, *others = (rows.values("thread") for rows in evidence)
+    return first.union(*others, all=True) if others else first
 
 
 def summarized(threads: Threads) -> Threads:
     """Add each thread's state and sums, as subqueries so that only the page's rows pay."""
 
     def total(aggregate: Aggregate) -> Any:
-        runs, spends = (
-            Subquery(rows.values("thread").annotate(total=aggregate).values("total"))
-            for rows in Ledger().filter(thread=OuterRef("pk"))
-        )
-        return Coalesce(runs + spends, runs, spends)
+        rows = Spend.objects.filter(thread=OuterRef("pk")).values("thread")
+        return Subquery(rows.annotate(total=aggregate).values("total"))
 
     states = [
-        When(Exists(evidence_of(state).filter(thread=OuterRef("pk"))), then=Value(state))
+        When(Exists(rows.filter(thread=OuterRef("pk"))), then=Value(state))
         for state in State.values
+        for rows in evidence_of(state)
     ]
     return threads.annotate(
         current_state=Case(*states, default=Value("")),
@@ -73,6 +81,12 @@ def summarized(threads: Threads) -> Threads:
 
 def owner_of(thread: Thread) -> Any:
     return thread.owner or (gettext("Guest") if thread.guest else None)
+
+
+def name_of(thread_id: str, title: str = "", url: str = "") -> str:
+    """Name a thread by its title or, without one, by its id."""
+    name = format_html('<bdi class="ck-thread-name">{}</bdi>', title or thread_id)
+    return format_html('<a class="ck-link" href="{}">{}</a>', url, name) if url else name
 
 
 def tag(kind: str, label: object) -> str:
@@ -91,17 +105,20 @@ class StateFilter(admin.SimpleListFilter):
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         running, waiting, failed = State.choices
-        return [running, waiting, ("staff", _("Waiting for staff")), failed]
+        people = [("person", _("Waiting for a person")), ("taken", _("With a person"))]
+        return [running, waiting, ("staff", _("Waiting for staff")), *people, failed]
 
     def queryset(self, request: HttpRequest, queryset: Threads) -> Threads:
         state = self.value()
+        if state == "person":
+            return queryset.filter(handed_over_at__isnull=False, taken_by=None)
+        if state == "taken":
+            return queryset.filter(taken_by__isnull=False)
         if state == "staff":
-            rows = staff_approvals()
-        elif state in State.values:
-            rows = evidence_of(state)
-        else:
-            return queryset
-        return queryset.filter(pk__in=rows.values("thread"))
+            return queryset.filter(pk__in=staff_approvals().values("thread"))
+        if state in State.values:
+            return queryset.filter(pk__in=threads_of(evidence_of(state)))
+        return queryset
 
 
 class AgentFilter(admin.SimpleListFilter):

@@ -17,13 +17,14 @@ from django.utils.safestring import SafeString
 from pydantic_ai.messages import ModelMessage
 
 from conversation_kit import markdown
+from conversation_kit.broadcast.checkpoints import Checkpoint
+from conversation_kit.conversations.backends import StoreFailed, get_backend
 from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import ArchivedTurn, Feedback, Run, Thread
+from conversation_kit.models.runs import waiting_attempts, waiting_posts
 from conversation_kit.rendering import documents
 from conversation_kit.runs import queue
-from conversation_kit.runs.checkpoints import Checkpoint
-from conversation_kit.storage.backends import StoreFailed, get_backend
 from conversation_kit.text.cleaning import database_safe
 from conversation_kit.transports.ag_ui import encoder
 
@@ -120,8 +121,8 @@ class Reader:
             "waiting": queue.waiting_on(self.thread.pk),
             "waiting_posts": [
                 self._shown(entry)
-                for post in self.thread.waiting_posts.order_by("pk")
-                for entry in transcript.entries(ParsedHistory.parse(post.message).messages)
+                for post in waiting_posts().filter(thread=self.thread).order_by("pk")
+                for entry in transcript.entries(ParsedHistory.parse(post.messages).messages)
             ],
             "problem": self.record.problem,
             "raw": database_safe(raw[:MAX_RAW_CHARACTERS]),
@@ -161,7 +162,8 @@ class Reader:
 
     def _unsettled(self) -> list[ShownEntry]:
         """Return the live run's question, and its answer as of the last checkpoint."""
-        run = self.thread.runs.filter(live=True).first()
+        waiting = waiting_attempts().filter(thread=self.thread).first()
+        run = waiting.as_attempt() if waiting else self.thread.runs.filter(live=True).first()
         if run is None:
             return []
         asked = transcript.entries(ParsedHistory.parse(run.prompt).messages, staff=True)
@@ -187,9 +189,7 @@ class Reader:
             tool_name=marked(escape(entry.tool_name), terms),
             is_cut=len(text) > MAX_CHARACTERS,
             remarks=documents.remarks(entry),
-            files=[
-                self._file(entry, n, stored) for n, f in enumerate(entry.files) if not f.is_cited
-            ],
+            files=[self._file(entry, n, stored) for n in range(len(entry.files))],
             activities=[ShownActivity.of(activity) for activity in entry.activities],
             feedback=None if is_superseded else self.feedback.get(entry.id),
         )
@@ -215,9 +215,7 @@ def version_of(thread: Thread) -> str:
     """Return a text that changes whenever the thread's page would."""
     runs = thread.runs.order_by("-pk").values_list("pk", "status", Length("checkpoint"))
     rows = [runs[:1], thread.feedback.values_list("pk", "created_at").order_by("pk")]
-    rows += [
-        w.values_list("pk").order_by("pk") for w in (thread.waiting_prompts, thread.waiting_posts)
-    ]
+    rows.append(thread.pending_work.values_list("pk").order_by("pk"))
     state = (thread.updated_at, thread.title, thread.handover, thread.taken_by_id, *map(list, rows))
     return hashlib.sha256(repr(state).encode()).hexdigest()
 

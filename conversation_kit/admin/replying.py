@@ -1,13 +1,12 @@
 """Staff in a thread: taking it over, replying, and handing it back."""
 
+import uuid
 from collections.abc import Callable
 from functools import partial
 
 from django import forms
-from django.contrib.admin.utils import quote
-from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, path
-from django.views.decorators.http import require_POST
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
 
 from conversation_kit import chat
 from conversation_kit.access.subjects import SubjectLost, owner_lost_subject
@@ -19,24 +18,28 @@ from .detail import ThreadPages
 
 class ReplyForm(forms.Form):
     text = forms.CharField()
-    #: Made with the page, so that a second click posts nothing.
+    #: Made with the page.
     post_id = forms.UUIDField()
+
+    def clean_text(self) -> str:
+        return str(self.cleaned_data["text"]).replace("\r\n", "\n")
+
+    @property
+    def key(self) -> uuid.UUID:
+        """The same for a second click, and another if the words were changed in between."""
+        return uuid.uuid5(self.cleaned_data["post_id"], self.cleaned_data["text"])
 
 
 class ThreadReplies(ThreadPages):
     """The views that need ``reply_thread``."""
 
     def get_urls(self) -> list[URLPattern]:
-        views = {
-            "take_over": self.take_over_view,
-            "hand_back": self.hand_back_view,
-            "reply": self.reply_view,
-        }
-        own = [
-            path(f"<path:object_id>/{name}/", **self._route(require_POST(view), name))
-            for name, view in views.items()
+        return [
+            self._action("take_over/", self.take_over_view, "take_over"),
+            self._action("hand_back/", self.hand_back_view, "hand_back"),
+            self._action("reply/", self.reply_view, "reply"),
+            *super().get_urls(),
         ]
-        return [*own, *super().get_urls()]
 
     def take_over_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         thread = self._thread(request, object_id, self.has_reply_permission)
@@ -46,8 +49,7 @@ class ThreadReplies(ThreadPages):
         thread = self._thread(request, object_id, self.has_reply_permission)
 
         def hand_back() -> None:
-            if thread.handover:
-                chat.hand_back(thread.pk)
+            if chat.hand_back(thread.pk):
                 self.log_change(request, thread, "Handed the thread back.")
 
         return self._attempt(request, thread, hand_back)
@@ -59,16 +61,17 @@ class ThreadReplies(ThreadPages):
         def reply() -> None:
             if not (form := ReplyForm(request.POST)).is_valid():
                 raise Refused("invalid", " ".join(map(str, next(iter(form.errors.values())))))
-            text, post_id = form.cleaned_data["text"], form.cleaned_data["post_id"]
             self._take_over(request, thread)
-            chat.post(thread.pk, text.replace("\r\n", "\n"), by=request.user, post_id=post_id)
-            self.log_change(request, thread, "Replied.")
+            if chat.post(thread.pk, form.cleaned_data["text"], by=request.user, post_id=form.key):
+                self.log_change(request, thread, "Replied.")
 
         return self._attempt(request, thread, reply)
 
     def _take_over(self, request: HttpRequest, thread: Thread) -> None:
-        chat.take_over(thread.pk, by=request.user)
-        if thread.taken_by_id != request.user.pk:
+        # Only the colleague whom the confirmation named, not whoever has the thread by now.
+        is_confirmed = request.POST.get("instead_of") == str(thread.taken_by_id)
+        colleague = thread.taken_by if is_confirmed else None
+        if chat.take_over(thread.pk, by=request.user, instead_of=colleague):
             self.log_change(request, thread, "Took the thread over.")
 
     def _attempt(
@@ -79,13 +82,12 @@ class ThreadReplies(ThreadPages):
             act()
         except SubjectLost:
             return self._refused(request, thread, owner_lost_subject())
-        except ThreadNotFound:
-            return self._gone(request)
+        except ThreadNotFound as error:
+            raise Http404 from error
         except Refused as refusal:
             return self._refused(request, thread, refusal)
-        response = self._redirect(request, "change", quote(thread.pk))
-        response["Location"] += "#reply"
-        return response
+        page = self._page_url(request, thread.pk, sent=request.POST.get("post_id", ""))
+        return HttpResponseRedirect(f"{page}#reply")
 
     def _refused(self, request: HttpRequest, thread: Thread, refusal: Refused) -> HttpResponse:
         context = {"reply_error": refusal.message, "draft": request.POST.get("text", "")}

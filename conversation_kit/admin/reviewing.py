@@ -3,18 +3,18 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet, Value
 from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from conversation_kit.access import policy
+from conversation_kit.access import auditing, policy
+from conversation_kit.conversations import archive
+from conversation_kit.conversations.backends import StoreFailed
 from conversation_kit.models import FailedRun, RatedAnswer, Run, lease_lapsed
 from conversation_kit.models.runs import FAILURES
 from conversation_kit.search.words import words_of
-from conversation_kit.storage import archive
-from conversation_kit.storage.backends import StoreFailed
 from conversation_kit.text.cleaning import as_title
 
 from . import listing
@@ -33,7 +33,9 @@ class ReviewAdmin(ListOnlyAdmin):
         return policy.staff_may(request.user, "view")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).filter(policy.of_threads_in_scope(request.user))
+        title = F("thread__title") if policy.staff_may(request.user, "read") else Value("")
+        rows: QuerySet[Any] = super().get_queryset(request).annotate(thread_title=title)
+        return rows.filter(policy.of_threads_in_scope(request.user))
 
     def get_list_display(self, request: HttpRequest) -> Any:
         words = self.word_columns if policy.staff_may(request.user, "read") else []
@@ -43,9 +45,16 @@ class ReviewAdmin(ListOnlyAdmin):
         title = str(self.opts.verbose_name_plural).capitalize()
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
-    def link(self, thread_id: str, **place: object) -> str:
-        url = self.thread_url(thread_id, **place)
-        return format_html('<a href="{}">{}</a>', url, thread_id) if url else thread_id
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        changelist = super().get_changelist_instance(request)
+        if policy.staff_may(request.user, "read"):
+            for thread_id in {row.thread_id for row in changelist.result_list} - {None}:
+                auditing.note_staff_read(thread_id, request.user, "admin")
+        return changelist
+
+    def link(self, row: Any, **place: object) -> str:
+        url = self.thread_url(row.thread_id, **place)
+        return listing.name_of(row.thread_id, row.thread_title, url)
 
 
 @admin.register(FailedRun)
@@ -66,7 +75,7 @@ class FailedRunAdmin(ReviewAdmin):
 
     @admin.display(description=_("thread"))
     def in_thread(self, run: Run) -> str:
-        return self.link(run.thread_id, run=run.key) if run.thread_id else gettext("Deleted")
+        return self.link(run, run=run.key) if run.thread_id else gettext("Deleted")
 
     @admin.display(description=_("error code"), ordering="error_code")
     def cause(self, run: Run) -> str:
@@ -91,7 +100,7 @@ class RatedAnswerAdmin(ReviewAdmin):
 
     @admin.display(description=_("thread"))
     def in_thread(self, rating: RatedAnswer) -> str:
-        return self.link(rating.thread_id, message=rating.message_id)
+        return self.link(rating, message=rating.message_id)
 
     @admin.display(description=_("rated"), ordering="created_at")
     def rated_at(self, rating: RatedAnswer) -> Any:

@@ -23,6 +23,7 @@ from conversation_kit.models import Thread
 from conversation_kit.models.subjects import being_about
 from conversation_kit.text.cleaning import database_safe
 
+from .base import STYLES
 from .listing import Threads
 
 INLINE_THREADS = 20
@@ -123,6 +124,9 @@ class ThreadInline(GenericTabularInline):
     ct_field, ct_fk_field = "subject_type", "subject_id"
     fields = ["title"]
     template = "admin/conversation_kit/thread/inline.html"
+
+    class Media:
+        css = {"all": STYLES}
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return obj is not None and policy.staff_may(request.user, "view")

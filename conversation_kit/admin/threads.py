@@ -6,7 +6,6 @@ from django.contrib import admin, messages
 from django.db import connections, transaction
 from django.http import HttpRequest
 from django.urls import URLPattern
-from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
@@ -15,6 +14,7 @@ from conversation_kit.access.subjects import in_use as has_subjects
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.models import Run, Thread
+from conversation_kit.models.runs import waiting_attempts
 from conversation_kit.search.finding import Search
 from conversation_kit.search.terms import terms_of
 from conversation_kit.text.cleaning import database_safe
@@ -102,7 +102,7 @@ class ThreadAdmin(ThreadRemoval):
 
     @admin.display(description=_("title"), ordering="title")
     def name(self, thread: Thread) -> str:
-        return format_html("<bdi>{}</bdi>", thread.title or thread.pk)
+        return listing.name_of(thread.pk, thread.title)
 
     @admin.display(description=_("subject"))
     def about(self, thread: Any) -> str | None:
@@ -110,7 +110,7 @@ class ThreadAdmin(ThreadRemoval):
 
     @admin.action(description=_("Stop the runs of selected threads"), permissions=["stop"])
     def stop_runs(self, request: HttpRequest, queryset: Threads) -> None:
-        live = Run.objects.filter(live=True).values("thread")
-        count = sum(self.stop(request, thread) for thread in queryset.filter(pk__in=live))
+        under_way = listing.threads_of([Run.objects.filter(live=True), waiting_attempts()])
+        count = sum(self.stop(request, thread) for thread in queryset.filter(pk__in=under_way))
         message = ngettext("Asked %d run to stop.", "Asked %d runs to stop.", count)
         self.message_user(request, message % count)

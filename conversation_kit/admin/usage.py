@@ -21,9 +21,10 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
 from conversation_kit.access import policy
-from conversation_kit.billing.ledger import GROUPS, Ledger, Rows, Total
+from conversation_kit.billing import ledger
+from conversation_kit.billing.ledger import GROUPS, Rows, Total
 from conversation_kit.db.dates import midnight
-from conversation_kit.models import Spend, Usage
+from conversation_kit.models import Usage
 from conversation_kit.text.cleaning import database_safe
 
 from . import charts
@@ -56,11 +57,7 @@ class UsageList(ChangeList):
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
-        spends = Spend.objects.filter(policy.usage_in_scope(request.user), _matching(self.query))
         specs: list[Any] = self.filter_specs
-        for spec in specs:
-            spends = spec.queryset(request, spends)
-        self.ledger = Ledger(self.queryset.order_by(), spends)
         self.days = next(s for s in specs if isinstance(s, filters.PeriodFilter)).days()
 
 
@@ -88,9 +85,6 @@ class UsageAdmin(ListOnlyAdmin):
 
     def get_queryset(self, request: HttpRequest) -> Rows:
         return super().get_queryset(request).filter(policy.usage_in_scope(request.user))
-
-    def get_ledger(self, request: HttpRequest) -> Ledger:
-        return Ledger().filter(policy.usage_in_scope(request.user))
 
     def get_search_results(
         self, request: HttpRequest, queryset: Rows, search_term: str
@@ -132,13 +126,14 @@ def _matching(words: str) -> Q:
 
 
 def _report(request: HttpRequest, selected: UsageList) -> dict[str, Any]:
-    days = [Line(day, total) for day, total in _by_day(selected.ledger, selected.days).items()]
-    totals = {group: selected.ledger.by(F(GROUPS[group])) for group in TITLES}
+    days = [Line(day, total) for day, total in _by_day(selected.queryset, selected.days).items()]
+    totals = {group: ledger.by(selected.queryset, F(GROUPS[group])) for group in TITLES}
     if not any(totals["account"]):
         del totals["account"]
     return {
         "total": Line("", sum((day.total for day in days), Total())),
         "days": days,
+        "is_narrowed": bool(policy.usage_in_scope(request.user)),
         "query": selected.get_query_string(),
         "charts": [
             charts.daily(gettext("Tokens by day"), days, "tokens"),
@@ -148,10 +143,10 @@ def _report(request: HttpRequest, selected: UsageList) -> dict[str, Any]:
     }
 
 
-def _by_day(ledger: Ledger, days: Sequence[date]) -> dict[date, Total]:
+def _by_day(rows: Rows, days: Sequence[date]) -> dict[date, Total]:
     # Not TruncDate, which gives NULL on a MySQL whose time zone tables are not loaded.
     starts = [When(started_at__gte=midnight(day), then=Value(n)) for n, day in enumerate(days)]
-    found = ledger.by(Case(*reversed(starts)))
+    found = ledger.by(rows, Case(*reversed(starts)))
     return {day: found.get(n, Total()) for n, day in enumerate(days)}
 
 
@@ -173,9 +168,9 @@ def _ranking(
 
 def _by_name(selected: UsageList, group: str) -> Mapping[Any, Total]:
     if group == "day":
-        return _by_day(selected.ledger, selected.days)
+        return _by_day(selected.queryset, selected.days)
     column = f"owner__{get_user_model().USERNAME_FIELD}" if group == "user" else GROUPS[group]
-    return selected.ledger.by(F(column))
+    return ledger.by(selected.queryset, F(column))
 
 
 def _cell(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The usage page's filters. Each narrows the runs, and the other spend in the same way."""
+"""The usage page's filters."""
 
 from datetime import date, timedelta
 from typing import Any
@@ -59,9 +59,8 @@ class ColumnFilter(admin.SimpleListFilter):
     parameter_name: str
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        ledger = model_admin.get_ledger(request)
-        columns = (rows.order_by().values_list(self.parameter_name, flat=True) for rows in ledger)
-        values = {value for column in columns for value in column.distinct()}
+        rows = model_admin.get_queryset(request).order_by()
+        values = rows.values_list(self.parameter_name, flat=True).distinct()
         return [(value, value or "-") for value in sorted(values)]
 
     def has_output(self) -> bool:
@@ -103,8 +102,7 @@ class UserFilter(ColumnFilter):
         if not (key := self.value()):
             return [] if key is None else [("", NOBODY)]
         # By way of the usage, so that it names nobody outside this person's scope.
-        theirs = (self.queryset(request, rows) for rows in model_admin.get_ledger(request))
-        is_known = any(rows.exists() for rows in theirs)
+        is_known = self.queryset(request, model_admin.get_queryset(request)).exists()
         users = get_user_model()._base_manager.filter(pk=key) if is_known else []
         return [(key, str(user)) for user in users]
 

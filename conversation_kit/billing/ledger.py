@@ -1,14 +1,10 @@
-"""Sums of what was used. It is in two tables: the runs, and what was spent beside them."""
+"""Sums of the ledger, which is the table of ``Spend``. Every total comes from here."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any
 
-from django.db.models import Count, Expression, F, Q, QuerySet, Sum, Value
-
-from conversation_kit.models import Spend
-from conversation_kit.models.runs import answers
+from django.db.models import Count, Expression, F, Q, QuerySet, Sum
 
 Rows = QuerySet[Any]
 
@@ -16,12 +12,13 @@ Rows = QuerySet[Any]
 GROUPS = {"account": "account", "user": "owner", "agent": "agent", "model": "model"}
 HAS_NO_PRICE = Q(cost=None) & (Q(input_tokens__gt=0) | Q(output_tokens__gt=0))
 SUMS = {
-    "runs": Count("pk"),
+    "runs": Sum("runs"),
     "input_tokens": Sum("input_tokens"),
     "cache_read_tokens": Sum("cache_read_tokens"),
     "output_tokens": Sum("output_tokens"),
     "cost": Sum("cost"),
     "unpriced": Count("pk", filter=HAS_NO_PRICE),
+    "estimated": Count("pk", filter=Q(estimated=True)),
 }
 
 
@@ -36,8 +33,10 @@ class Total:
     output_tokens: int = 0
     #: In US dollars, of the part whose price is known.
     cost: Decimal = Decimal(0)
-    #: How many runs and records have no known price.
+    #: How many entries have no known price. A run has one for each model that it used.
     unpriced: int = 0
+    #: How many hold tokens that the provider did not report.
+    estimated: int = 0
 
     @property
     def tokens(self) -> int:
@@ -48,47 +47,19 @@ class Total:
         return Total(**sums)
 
 
-@dataclass(frozen=True, slots=True)
-class Ledger:
-    """The same selection of both tables."""
-
-    runs: Rows = field(default_factory=answers)
-    spends: Rows = field(default_factory=Spend.objects.all)
-
-    def __iter__(self) -> Iterator[Rows]:
-        return iter([self.runs, self.spends])
-
-    def narrowed(self, narrow: Callable[[Rows], Rows]) -> Self:
-        return type(self)(*map(narrow, self))
-
-    def filter(self, *conditions: Q, **lookups: Any) -> Self:
-        return self.narrowed(lambda rows: rows.filter(*conditions, **lookups))
-
-    def total(self) -> Total:
-        sums = (_total(rows.aggregate(**_sums(rows))) for rows in self)
-        return sum(sums, Total())
-
-    def tokens_and_cost(self) -> tuple[int, Decimal]:
-        """Return what a budget counts, in one query."""
-        sums = {"tokens": Sum(F("input_tokens") + F("output_tokens")), "dollars": Sum("cost")}
-        runs, spends = (rows.values(table=Value(1)).annotate(**sums) for rows in self)
-        rows = list(runs.union(spends, all=True))
-        tokens, dollars = (sum(row[name] or 0 for row in rows) for name in sums)
-        return int(tokens), Decimal(dollars)
-
-    def by(self, group: F | Expression) -> dict[Any, Total]:
-        """Return the total for each value of an expression, the most tokens first."""
-        totals: dict[Any, Total] = {}
-        for rows in self:
-            for row in rows.order_by().values(label=group).annotate(**_sums(rows)):
-                label, total = row.pop("label"), _total(row)
-                totals[label] = totals[label] + total if label in totals else total
-        return dict(sorted(totals.items(), key=lambda pair: (-pair[1].tokens, str(pair[0]))))
+def total(rows: Rows) -> Total:
+    return _total(rows.aggregate(**_sums()))
 
 
-def _sums(rows: Rows) -> dict[str, Any]:
-    # Prefixed, because a sum may not take its column's name.
-    return {f"sum_{n}": sql for n, sql in SUMS.items() if n != "runs" or rows.model is not Spend}
+def by(rows: Rows, group: F | Expression) -> dict[Any, Total]:
+    """Return the total for each value of an expression, the most tokens first."""
+    groups = rows.order_by().values(label=group).annotate(**_sums())
+    totals = [(row.pop("label"), _total(row)) for row in groups]
+    return dict(sorted(totals, key=lambda pair: (-pair[1].tokens, str(pair[0]))))
+
+
+def _sums() -> dict[str, Any]:
+    return {f"sum_{name}": sql for name, sql in SUMS.items()}  # None may take a column's name.
 
 
 def _total(row: dict[str, Any]) -> Total:

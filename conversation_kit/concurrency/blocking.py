@@ -5,20 +5,25 @@ has to outlive its caller, and a provider's HTTP client cannot serve two loops a
 """
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from contextvars import Context
-from typing import Any, TypeVar
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, ParamSpec, TypeVar
 
-from asgiref.sync import AsyncToSync, async_to_sync
+from asgiref.sync import ThreadSensitiveContext, async_to_sync
 
 from conversation_kit.db.transactions import kit_connection
 
-from .forking import abandon, prepare_for_forks, reset_in_child
+from .executors import fulfil
+from .forking import reset_in_child
 from .locale import RequestLocale
 from .workers import on_callers_connection
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _lock = threading.Lock()
@@ -29,11 +34,42 @@ _own_loop: asyncio.AbstractEventLoop | None = None
 @reset_in_child
 def _forget_loops() -> None:
     global _lock, _server_loop, _own_loop
-    for loop in filter(None, [_server_loop, _own_loop]):
-        abandon(loop)
-        # So that Pydantic AI replaces the HTTP clients that were used on it.
-        loop.is_running = lambda: False  # type: ignore[method-assign]
     _lock, _server_loop, _own_loop = threading.Lock(), None, None
+
+
+class ForkableLoop(asyncio.SelectorEventLoop):
+    """A loop that knows that it does not run in a forked child."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        super().__init__()
+
+    def is_running(self) -> bool:
+        # Pydantic AI replaces an HTTP client whose loop has stopped, with the parent's sockets.
+        return self._pid == os.getpid() and super().is_running()
+
+    def close(self) -> None:
+        if self._pid == os.getpid():  # The two processes share its selector.
+            super().close()
+
+
+class WaitingThread(Executor):
+    """Runs jobs on the thread that calls ``wait_for``."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future = Future[T]()
+        future.set_running_or_notify_cancel()
+        self._jobs.put(partial(fulfil, future, partial(fn, *args, **kwargs)))
+        return future
+
+    def wait_for(self, outcome: Future[T]) -> T:
+        outcome.add_done_callback(lambda _: self._jobs.put(None))
+        while job := self._jobs.get():
+            job()
+        return outcome.result()
 
 
 def use_this_loop() -> None:
@@ -49,8 +85,7 @@ def lasting_loop() -> asyncio.AbstractEventLoop:
         return _server_loop
     with _lock:
         if _own_loop is None:
-            prepare_for_forks()
-            _own_loop = asyncio.new_event_loop()
+            _own_loop = ForkableLoop() if hasattr(os, "fork") else asyncio.new_event_loop()
             name = "conversation-kit-loop"
             threading.Thread(target=_own_loop.run_forever, name=name, daemon=True).start()
         return _own_loop
@@ -80,18 +115,15 @@ def callers_loop() -> asyncio.AbstractEventLoop:
 def call(function: Callable[..., Coroutine[Any, Any, T]], *args: object) -> T:
     """Like ``async_to_sync``, but on a loop that lasts, which a store's client may depend on."""
     loop, in_transaction = callers_loop(), kit_connection().in_atomic_block
+    locale, caller = RequestLocale.current(), WaitingThread()
 
-    async def work(callers_thread: object) -> T:
-        # So that the function's ORM calls come back to the caller, from another loop's thread too.
-        AsyncToSync.executors.current = callers_thread
+    async def work() -> T:
+        locale.activate()
         on_callers_connection.set(in_transaction)
-        return await function(*args)
+        async with ThreadSensitiveContext(executor=caller):  # Its ORM calls go back to the caller.
+            return await function(*args)
 
-    async def on_that_loop() -> T:
-        working = work(getattr(AsyncToSync.executors, "current", None))
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(working, loop))
-
-    return async_to_sync(on_that_loop)()
+    return caller.wait_for(asyncio.run_coroutine_threadsafe(work(), loop))
 
 
 def iterate(

@@ -14,21 +14,21 @@ TABS_AT_ONCE = 2
 LONGEST_WAIT_SECONDS = 1.0
 
 
-class Holder(NamedTuple):
-    """Whom some work is for."""
+class Chat(NamedTuple):
+    """The conversation that some work is for, and who pays for it."""
 
     payer: str
     thread_id: str
 
 
 #: Unset for the process's own work, which is nobody's and takes whatever is free.
-current_holder: ContextVar[Holder | None] = ContextVar("current_holder", default=None)
+current_chat: ContextVar[Chat | None] = ContextVar("current_chat", default=None)
 
 
-def work_for(payer: str, thread_id: str) -> Token[Holder | None]:
+def work_for(payer: str, thread_id: str) -> Token[Chat | None]:
     """Say whom the rest of this task is for. Before a sign-in, an address stands for the payer."""
     # Threads without an owner have no payer, and are not all one person's.
-    return current_holder.set(Holder(payer or thread_id, thread_id))
+    return current_chat.set(Chat(payer or thread_id, thread_id))
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def working_for(payer: str, thread_id: str) -> Iterator[None]:
     try:
         yield
     finally:
-        current_holder.reset(token)
+        current_chat.reset(token)
 
 
 _tabs: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
@@ -49,7 +49,7 @@ async def tabs_turn() -> AsyncIterator[None]:
 
     Together they would finish no sooner, and everyone else would wait for the GIL behind them.
     """
-    key = asyncio.get_running_loop(), current_holder.get()
+    key = asyncio.get_running_loop(), current_chat.get()
     turns = _tabs.setdefault(key, asyncio.Semaphore(TABS_AT_ONCE))
     async with AsyncExitStack() as held:
         with suppress(TimeoutError):
@@ -61,26 +61,26 @@ async def tabs_turn() -> AsyncIterator[None]:
 class Shares:
     """A fixed number of places. The more that someone holds, the more they must leave free.
 
-    A holder gets another only while more are free than its chat and its payer hold, added up.
+    A chat gets another only while more are free than it and its payer hold, added up.
     One chat can therefore fill a third of the places, and one payer half of them.
     """
 
     def __init__(self, places: int) -> None:
         self._free = places
-        self._by_chat: Counter[Holder] = Counter()
+        self._by_chat: Counter[Chat] = Counter()
         self._by_payer: Counter[str] = Counter()
-        self._waiting: dict[Holder | None, deque[Callable[[], object]]] = {}
+        self._waiting: dict[Chat | None, deque[Callable[[], object]]] = {}
         self._lock = threading.Lock()
 
-    def request(self, holder: Holder | None, on_granted: Callable[[], object]) -> None:
-        """Call back, now or from ``release``, once the holder has a place."""
+    def request(self, chat: Chat | None, on_granted: Callable[[], object]) -> None:
+        """Call back, now or from ``release``, once the chat has a place."""
         with self._lock:
-            self._waiting.setdefault(holder, deque()).append(on_granted)
+            self._waiting.setdefault(chat, deque()).append(on_granted)
         self._grant()
 
-    def release(self, holder: Holder | None) -> None:
+    def release(self, chat: Chat | None) -> None:
         with self._lock:
-            self._count(holder, -1)
+            self._count(chat, -1)
         self._grant()
 
     def _grant(self) -> None:
@@ -89,24 +89,24 @@ class Shares:
 
     def _next(self) -> Callable[[], object] | None:
         with self._lock:
-            for holder in self._waiting if self._free else ():
-                if self._held(holder) < self._free:
+            for chat in self._waiting if self._free else ():
+                if self._held(chat) < self._free:
                     break
             else:
                 return None
-            self._count(holder, +1)
-            requests = self._waiting.pop(holder)
+            self._count(chat, +1)
+            requests = self._waiting.pop(chat)
             on_granted = requests.popleft()
-            if requests:  # To the back, so that holders take turns.
-                self._waiting[holder] = requests
+            if requests:  # To the back, so that chats take turns.
+                self._waiting[chat] = requests
             return on_granted
 
-    def _held(self, holder: Holder | None) -> int:
-        return self._by_chat[holder] + self._by_payer[holder.payer] if holder else 0
+    def _held(self, chat: Chat | None) -> int:
+        return self._by_chat[chat] + self._by_payer[chat.payer] if chat else 0
 
-    def _count(self, holder: Holder | None, change: int) -> None:
+    def _count(self, chat: Chat | None, change: int) -> None:
         self._free -= change
-        if holder:
+        if chat:
             # ``+=`` drops the counts that reach zero.
-            self._by_chat += {holder: change}
-            self._by_payer += {holder.payer: change}
+            self._by_chat += {chat: change}
+            self._by_payer += {chat.payer: change}

@@ -8,7 +8,7 @@ from contextvars import Context
 from typing import Any, TypeVar
 
 from .locale import RequestLocale
-from .sharing import current_holder
+from .sharing import current_chat
 
 logger = logging.getLogger("conversation_kit")
 
@@ -48,7 +48,7 @@ class Background:
         context = Context()
         if localized:
             context.run(RequestLocale.current().activate)
-            context.run(current_holder.set, current_holder.get())
+            context.run(current_chat.set, current_chat.get())
         task = self.loop.create_task(work, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

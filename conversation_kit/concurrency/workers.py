@@ -17,9 +17,9 @@ from asgiref.sync import sync_to_async
 from conversation_kit.conf import conf
 from conversation_kit.db.transactions import kit_connection
 
-from . import pools
-from .executors import DjangoExecutor, QueryExecutor
-from .forking import reset_in_child
+from .connections import KeptConnections
+from .executors import DjangoExecutor
+from .forking import leave_to_parent, reset_in_child
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,48 +38,35 @@ class AgentExecutor(Executor):
     """Where an agent's sync functions run. Its instructions and validators count as hooks."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        threads = _tool_threads() if in_a_tool.get() else _hook_threads()
+        threads = _threads().tools if in_a_tool.get() else _threads().hooks
         return threads.submit(fn, *args, **kwargs)
 
 
-@cache
-def _tool_threads() -> DjangoExecutor:
-    return DjangoExecutor(conf.TOOL_THREADS, "tool", pools.ToolConnection)
+class Threads:
+    """A process's threads. Each starts when it is first needed."""
+
+    def __init__(self) -> None:
+        self.tools = DjangoExecutor(conf.TOOL_THREADS, "tool", beside_pools=True)
+        self.hooks = DjangoExecutor(conf.TOOL_THREADS, "hook")
+        self.rendering = DjangoExecutor(RENDERING_THREADS, "rendering")
+        if kit_connection().vendor == "sqlite":
+            # It has one writer, and an in-memory test database fails a second thread at once.
+            # Nor may its connection be open when the caller, who has their answer, forks.
+            self.database = self.heartbeat = DjangoExecutor(1, "db")
+        else:
+            kept = KeptConnections()
+            self.database = DjangoExecutor(DATABASE_THREADS, "db", around_job=kept.borrow)
+            self.heartbeat = DjangoExecutor(1, "heartbeat", around_job=kept.borrow)
 
 
-@cache
-def _hook_threads() -> DjangoExecutor:
-    return DjangoExecutor(conf.TOOL_THREADS, "hook")
-
-
-@cache
-def _database_threads() -> DjangoExecutor:
-    # SQLite has one writer, and an in-memory test database fails a second thread at once.
-    # Nor may its connection be open when the caller, who has their answer, forks.
-    if kit_connection().vendor == "sqlite":
-        return DjangoExecutor(1, "db")
-    # More threads than the pool has connections would keep connecting beside it.
-    pooled = getattr(getattr(kit_connection(), "pool", None), "max_size", DATABASE_THREADS)
-    return QueryExecutor(min(DATABASE_THREADS, pooled), "db", pools.KitConnection)
-
-
-@cache
-def _heartbeat_thread() -> DjangoExecutor:
-    if kit_connection().vendor == "sqlite":
-        return _database_threads()
-    return DjangoExecutor(1, "heartbeat", pools.KitConnection)
-
-
-@cache
-def _rendering_threads() -> DjangoExecutor:
-    return DjangoExecutor(RENDERING_THREADS, "rendering")
+_threads = cache(Threads)
 
 
 @reset_in_child
 def _forget_threads() -> None:
-    kinds = [_tool_threads, _hook_threads, _database_threads, _heartbeat_thread, _rendering_threads]
-    for executor in kinds:
-        executor.cache_clear()
+    if _threads.cache_info().currsize:
+        leave_to_parent(_threads())
+    _threads.cache_clear()
 
 
 def _run_on(executor: DjangoExecutor, job: Callable[[], T]) -> asyncio.Future[T]:
@@ -90,19 +77,19 @@ async def in_database_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.k
     """Run the kit's own queries."""
     if on_callers_connection.get():
         return await sync_to_async(fn)(*args, **kwargs)
-    return await _run_on(_database_threads(), partial(fn, *args, **kwargs))
+    return await _run_on(_threads().database, partial(fn, *args, **kwargs))
 
 
 async def in_heartbeat_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Run the queries that keep leases alive, which must not queue behind others."""
-    return await _run_on(_heartbeat_thread(), partial(fn, *args, **kwargs))
+    return await _run_on(_threads().heartbeat, partial(fn, *args, **kwargs))
 
 
 async def in_rendering_thread(fn: Callable[[], T]) -> T:
     """Run the kit's own work that is too long for the event loop."""
-    return await _run_on(_rendering_threads(), fn)
+    return await _run_on(_threads().rendering, fn)
 
 
 async def in_site_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Run the site's code, which may block for any time."""
-    return await _run_on(_hook_threads(), partial(fn, *args, **kwargs))
+    return await _run_on(_threads().hooks, partial(fn, *args, **kwargs))

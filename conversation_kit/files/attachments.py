@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext
 from pydantic_ai.messages import TextContent, UserContent
 
@@ -18,13 +18,36 @@ def attach(ids: Sequence[uuid.UUID], thread_id: str, identity: Identity) -> list
     """Tie the sender's own uploads to a thread, and return references to them."""
     if not ids:
         return []
+    found = _locked(ids, thread_id, identity)
+    Attachment.objects.filter(pk__in=found).update(thread=thread_id, waits_with="")
+    return [reference(found[key]) for key in dict.fromkeys(ids)]
+
+
+def hold(ids: Sequence[uuid.UUID], thread_id: str, identity: Identity, run_id: str) -> None:
+    """Keep uploads for a prompt that waits. They are not sent until it is."""
+    if ids:
+        unsent = Attachment.objects.filter(pk__in=_locked(ids, thread_id, identity), thread=None)
+        unsent.update(thread=thread_id, waits_with=run_id)
+
+
+def release(thread_id: str, run_id: str) -> None:
+    """Make the uploads of a withdrawn prompt unsent again."""
+    held = Attachment.objects.filter(thread=thread_id, waits_with=run_id)
+    held.update(thread=None, waits_with="")
+
+
+def usable(thread_id: str, identity: Identity) -> QuerySet[Attachment]:
     uploads = policy.own_attachments(identity).filter(is_download=False)
-    usable = uploads.filter(Q(thread=None) | Q(thread=thread_id))
-    found = usable.select_for_update().in_bulk(ids)
+    return uploads.filter(Q(thread=None) | Q(thread=thread_id))
+
+
+def _locked(
+    ids: Sequence[uuid.UUID], thread_id: str, identity: Identity
+) -> dict[uuid.UUID, Attachment]:
+    found = usable(thread_id, identity).select_for_update().in_bulk(ids)
     if len(found) < len(set(ids)):
         raise Refused("invalid", gettext("An attachment was not found. Attach it again."))
-    Attachment.objects.filter(pk__in=found).update(thread=thread_id)
-    return [reference(found[key]) for key in dict.fromkeys(ids)]
+    return found
 
 
 def reference(attachment: Attachment) -> TextContent:

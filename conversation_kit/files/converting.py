@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 
 from django.template.defaultfilters import filesizeformat
 from django.utils.translation import gettext
@@ -30,9 +29,10 @@ TIMEOUT_SECONDS = 2 * base.MAX_CPU_SECONDS
 _processes = threading.BoundedSemaphore(3)
 
 
-def run_reader(data: bytes, codecs: Sequence[str]) -> Converted:
+def run_reader(data: bytes, *, encoding: str = "", as_text: bool = False) -> Converted:
     """Convert one of the built-in types, or raise ``Refused``. Blocks."""
-    command = [sys.executable, "-P", "-m", readers.__name__, *codecs]
+    options = json.dumps({"encoding": encoding, "as_text": as_text})
+    command = [sys.executable, "-P", "-m", readers.__name__, options]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     try:
         with _processes:
@@ -54,6 +54,16 @@ def run_reader(data: bytes, codecs: Sequence[str]) -> Converted:
         raise refusal(fields["cause"])
     split = fields.pop("preview_size")
     return Converted(**fields, preview=body[:split], data=body[split:])
+
+
+def pdf_text(data: bytes) -> Converted:
+    """Return a PDF's text, or a note that it has none. Raises ``Refused`` only for now. Blocks."""
+    try:
+        return run_reader(data, as_text=True)
+    except Refused as refused:
+        if refused.code == "unavailable":
+            raise
+    return Converted.from_text("", base.PDF, {"unreadable_text": ""})
 
 
 def _signals_of_a_limit() -> set[int]:
@@ -90,11 +100,8 @@ def refusal(cause: str) -> Refused:
             return Refused("invalid", message)
         case "damaged":
             return Refused("invalid", gettext("The file is damaged, and cannot be read."))
-        case "outdated":
-            message = gettext("This is an older Office format. Save it as .xlsx, .docx or PDF.")
-            return Refused("unsupported_type", message)
     message = gettext(
-        "Attach a PNG, JPEG, HEIC, GIF or WebP image, a PDF, text, .xlsx or .docx."
-        " This file is none of those."
+        "Attach an image, a PDF, text, an e-mail, or an Office or OpenDocument file."
+        " This file is none of those, or is damaged."
     )
     return Refused("unsupported_type", message)

@@ -2,12 +2,10 @@
 
 import mimetypes
 
-from django.core.files.base import ContentFile
-
-from conversation_kit.db.transactions import write_transaction
+from conversation_kit.db.transactions import lock_thread, write_transaction
 from conversation_kit.models import Attachment, Thread
 
-from . import conversions, types
+from . import storing, types
 
 
 def store(thread_id: str, name: str, data: bytes) -> Attachment:
@@ -20,13 +18,15 @@ def store(thread_id: str, name: str, data: bytes) -> Attachment:
         size=len(data),
     )
     try:
-        download.file.save("download", ContentFile(data), save=False)
+        storing.write(download.file, data)
         with write_transaction():
             # Locked, since a guest may be signing in, or the thread may be being deleted.
-            owners = Thread.objects.select_for_update().values_list("owner", "guest")
-            download.owner_id, download.guest = owners.get(pk=thread_id)
+            if (thread := lock_thread(thread_id)) is None:
+                raise Thread.DoesNotExist(thread_id)
+            download.owner_id, download.guest = thread.owner_id, thread.guest
             download.save(force_insert=True)
+            storing.mark_held(download.file)
     except BaseException:
-        conversions.delete_files(download.file)
+        storing.discard(download.file)
         raise
     return download

@@ -2,9 +2,9 @@
 
 import hashlib
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 
+from cachetools import LRUCache, cached
 from pydantic_ai.messages import BinaryContent, ModelMessage, UserContent, UserPromptPart
 
 from conversation_kit import history
@@ -12,13 +12,10 @@ from conversation_kit.conf import MIB
 from conversation_kit.exceptions import Refused
 
 from . import types
+from .converting import pdf_text
 from .readers.base import Converted, type_by_signature
 
 CACHE_BYTES = 64 * MIB
-
-#: Recent results by the original's digest, since they have no row to be kept in.
-_cache: OrderedDict[bytes, Converted | Refused] = OrderedDict()
-_lock = threading.Lock()
 
 
 def items_of(part: object) -> Sequence[UserContent]:
@@ -60,44 +57,33 @@ def check_allowed(file: BinaryContent) -> None:
     types.check_allowed(name, type_by_signature(file.data) or "")
 
 
-def convert(data: bytes, media_type: str) -> Converted:
-    """Return what the model gets, or raise ``Refused``. Blocks."""
-    key = hashlib.sha256(data).digest() + types.extension_for(media_type).encode()
-    with _lock:
-        if result := _cache.get(key):
-            _cache.move_to_end(key)
-    if result is None:
-        try:
-            result = _convert(data, media_type)
-        except Refused as refused:
-            if refused.code == "unavailable":
-                raise
-            result = Refused(refused.code, refused.message)  # Without the frames and their bytes.
-        _remember(key, result)
-    if isinstance(result, Refused):
+def convert(data: bytes, media_type: str, *, as_text: bool = False, name: str = "") -> Converted:
+    """Return what the model gets, or a PDF's text, or raise ``Refused``. Blocks."""
+    if isinstance(result := _result(data, media_type, as_text, name), Refused):
         raise Refused(result.code, result.message)
     return result
-
-
-def _convert(data: bytes, media_type: str) -> Converted:
-    try:
-        return types.convert(data, name_for(data, media_type))
-    except Refused as refused:
-        if refused.code != "unsupported_type" or media_type.startswith("image/"):
-            raise
-    # Sound, video and the like are left to the model.
-    return Converted(original_type=media_type, media_type=media_type, data=data)
-
-
-def _remember(key: bytes, result: Converted | Refused) -> None:
-    with _lock:
-        _cache[key] = result
-        size = sum(map(_weight, _cache.values()))
-        while size > CACHE_BYTES:
-            size -= _weight(_cache.popitem(last=False)[1])
 
 
 def _weight(result: Converted | Refused) -> int:
     # The floor bounds the number of entries.
     floor = CACHE_BYTES // 4096
     return floor + (len(result.data) + len(result.preview) if isinstance(result, Converted) else 0)
+
+
+# Recent results are kept by the original's digest, since they have no row to be kept in.
+@cached(
+    LRUCache(CACHE_BYTES, getsizeof=_weight),
+    key=lambda data, *rest: (hashlib.sha256(data).digest(), *rest),
+    lock=threading.Lock(),
+)
+def _result(data: bytes, media_type: str, as_text: bool, name: str) -> Converted | Refused:
+    name = name or name_for(data, media_type)
+    try:
+        return pdf_text(data) if as_text else types.convert(data, name)
+    except Refused as refused:
+        if refused.code == "unavailable":
+            raise
+        if refused.code != "unsupported_type" or media_type.startswith("image/"):
+            return Refused(refused.code, refused.message)  # Without the frames and their bytes.
+    # Sound, video and the like are left to the model.
+    return Converted(original_type=media_type, media_type=media_type, data=data)

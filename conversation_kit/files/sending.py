@@ -21,11 +21,12 @@ from conversation_kit.concurrency.workers import in_site_thread
 from conversation_kit.history.transcript import attachment_of
 
 from . import bounds, inline
-from .thread_files import InlineFile, ThreadFile, stored_files
+from .thread_files import InlineFile, SendableFile, stored_files
 
 #: An upload's id, or an inline file's bytes.
 Key = str | bytes
 Prompt = Sequence[UserContent]
+Contents = dict[Key, list[bounds.Content]]
 
 FOR_TOOLS = "[Only tools can read the file {name}]"
 REPEATED = "[The same file follows in a later message]"
@@ -40,7 +41,7 @@ class SendAttachments(AbstractCapability[Any]):
         #: The run's history, before Pydantic AI merges what users and tools said in a row.
         self.given = given
         #: Chosen once, so that every step of the run starts the same.
-        self._contents: dict[Key, UserContent] | None = None
+        self._contents: Contents | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost")
@@ -60,7 +61,7 @@ class SendAttachments(AbstractCapability[Any]):
         request_context.messages = await self._all_with_files(ctx, request_context.messages)
         return request_context
 
-    def files(self, ctx: RunContext[Any]) -> list[ThreadFile]:
+    def files(self, ctx: RunContext[Any]) -> list[SendableFile]:
         """Return the thread's uploads, and the inline files of this run's prompts. Blocks."""
         items = (item for prompt in self._prompts(ctx) for item in prompt)
         found = (InlineFile(item) for item in items if isinstance(item, BinaryContent))
@@ -71,26 +72,26 @@ class SendAttachments(AbstractCapability[Any]):
         new = () if isinstance(ctx.prompt, str | None) else ctx.prompt
         return [items for items in [*inline.prompts_in(self.given), new] if any(map(_key, items))]
 
-    async def _choose(self, prompts: Sequence[Prompt]) -> dict[Key, UserContent]:
+    async def _choose(self, prompts: Sequence[Prompt]) -> Contents:
         if not prompts:
             return {}
-        contents: dict[Key, UserContent] = {}
-        keys: dict[ThreadFile, Key] = {}
-        wanted: list[list[ThreadFile]] = [[] for _ in prompts]
+        contents: Contents = {}
+        keys: dict[SendableFile, Key] = {}
+        wanted: list[list[SendableFile]] = [[] for _ in prompts]
         for key, (number, file) in (await in_site_thread(self._find, prompts)).items():
             if file is None:
-                contents[key] = bounds.MISSING
+                contents[key] = [bounds.MISSING]
             elif await call_hook(self.assistant.sends_to_model, file):
                 keys[file] = key
                 wanted[number].append(file)
             else:
-                contents[key] = FOR_TOOLS.format(name=file.name)
+                contents[key] = [FOR_TOOLS.format(name=file.name)]
         chosen = await in_site_thread(bounds.contents, [files for files in wanted if files])
         return contents | {keys[file]: content for file, content in chosen.items()}
 
-    def _find(self, prompts: Sequence[Prompt]) -> dict[Key, tuple[int, ThreadFile | None]]:
+    def _find(self, prompts: Sequence[Prompt]) -> dict[Key, tuple[int, SendableFile | None]]:
         """Return each file, with the number of the last prompt that has it."""
-        uploads: dict[Key, ThreadFile] = {file.id: file for file in stored_files(self.thread_id)}
+        uploads: dict[Key, SendableFile] = {file.id: file for file in stored_files(self.thread_id)}
         return {
             key: (number, InlineFile(item) if isinstance(item, BinaryContent) else uploads.get(key))
             for number, items in enumerate(prompts)
@@ -128,10 +129,10 @@ class SendAttachments(AbstractCapability[Any]):
             if isinstance(item, TextContent):
                 # Without its mark, so that what a history processor keeps is not expanded again.
                 yield item.content
-            content = REPEATED if key in sent else self._contents[key]
-            if isinstance(item, BinaryContent) and isinstance(content, BinaryContent):
-                content = replace(content, vendor_metadata=item.vendor_metadata)
-            yield content
+            for content in [REPEATED] if key in sent else self._contents[key]:
+                if isinstance(item, BinaryContent) and isinstance(content, BinaryContent):
+                    content = replace(content, vendor_metadata=item.vendor_metadata)
+                yield content
             sent.add(key)
 
 

@@ -1,7 +1,10 @@
 """One view of a thread's files, whether they were uploaded or came inside a message."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from io import BytesIO
 from typing import IO
 
@@ -10,52 +13,47 @@ from pydantic_ai.messages import BinaryContent
 
 from conversation_kit.exceptions import Refused
 from conversation_kit.models import Attachment
+from conversation_kit.values.files import ThreadFile
 
-from . import conversions, inline
-from .readers.base import TEXT
+from . import conversions, inline, storing
+from .readers.base import PDF, TEXT, Converted, Notes
 
 
-@dataclass(frozen=True, slots=True)
-class Measure:
-    """The type and size of what the model would get of a file."""
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Form:
+    """What the model can get of a file."""
 
     media_type: str
-    size: int
-    #: The characters of a text, or the pages of a PDF.
-    length: int
+    #: Returns that many of its first bytes, or all of them. Blocks.
+    read: Callable[[int | None], bytes]
+    #: In bytes, unless it is text.
+    size: int = 0
+    #: The characters of a text, the pages of a PDF, or the pieces of an image.
+    length: int = 0
+    piece_sizes: Sequence[int] = ()
+    notes: Notes = field(default_factory=dict)
 
 
-class ThreadFile(ABC):
-    """A file in a thread. Its methods block."""
-
-    #: Unlike the name, unique in the thread.
-    id: str
-    name: str
-    media_type: str
-    size: int
-
-    @abstractmethod
-    def open(self) -> IO[bytes]:
-        """Open the original."""
+class SendableFile(ThreadFile):
+    """A file, with the forms in which a model can get it."""
 
     def read_text(self) -> str:
-        """Return the whole text of a text file, a workbook or a document, or raise ``Refused``."""
-        if self.measure().media_type != TEXT:
+        if (form := self.form()).media_type == PDF:
+            form = self.text_form()
+        if form.media_type != TEXT:
             raise Refused("unsupported_type", gettext("This file cannot be read as text."))
-        return self.read_converted().decode(errors="replace")
+        return form.read(None).decode(errors="replace")
 
     @abstractmethod
-    def measure(self) -> Measure: ...
+    def form(self) -> Form:
+        """Return its usual form, or raise ``Refused`` or ``FileNotFoundError``."""
 
     @abstractmethod
-    def read_converted(self, limit: int | None = None) -> bytes:
-        """Return what the model would get, or its first ``limit`` bytes."""
-
-    def __repr__(self) -> str:
-        return f"<ThreadFile {self.id}>"
+    def text_form(self) -> Form:
+        """Return the text of a file whose usual form is a PDF."""
 
 
-class StoredFile(ThreadFile):
+class StoredFile(SendableFile):
     """An upload."""
 
     def __init__(self, row: Attachment) -> None:
@@ -64,19 +62,37 @@ class StoredFile(ThreadFile):
         self._row = row
 
     def open(self) -> IO[bytes]:
-        opened: IO[bytes] = self._row.file.storage.open(self._row.file.name or "", "rb")
-        return opened
+        return storing.open_file(self._row.file)
 
-    def measure(self) -> Measure:
+    def form(self) -> Form:
         conversions.ensure_converted(row := self._row)
-        return Measure(row.converted_type, row.converted_size, row.length)
+        if not row.converted_type:  # It awaits screening.
+            original = conversions.fetch_again(row.file, None)
+            return _form_of(inline.convert(original, row.media_type, name=row.name), {})
+        return Form(
+            media_type=row.converted_type,
+            read=partial(conversions.fetch_again, row.converted or row.file),
+            size=row.converted_size,
+            length=row.length,
+            piece_sizes=row.piece_sizes or (),
+            notes={} if row.converted_type == PDF else row.parsed_notes,
+        )
 
-    def read_converted(self, limit: int | None = None) -> bytes:
-        conversions.ensure_converted(row := self._row)
-        return conversions.read(row.converted or row.file, limit)
+    def text_form(self) -> Form:
+        if conversions.awaits_screening(row := self._row):
+            text = inline.convert(self.form().read(None), PDF, as_text=True)
+            row.notes = json.dumps(text.notes)  # They go with a text that takes this one's place.
+            return _form_of(text, {"as_text": ""})
+        conversions.ensure_text(row)
+        return Form(
+            media_type=TEXT,
+            read=partial(conversions.fetch_again, row.text),
+            length=row.text_length,
+            notes={"as_text": "", **(row.parsed_notes)},
+        )
 
 
-class InlineFile(ThreadFile):
+class InlineFile(SendableFile):
     """A file that came inside a message."""
 
     def __init__(self, content: BinaryContent) -> None:
@@ -87,14 +103,25 @@ class InlineFile(ThreadFile):
     def open(self) -> IO[bytes]:
         return BytesIO(self._data)
 
-    def measure(self) -> Measure:
-        converted = inline.convert(self._data, self.media_type)
-        return Measure(converted.media_type, len(converted.data), converted.length)
+    def form(self) -> Form:
+        return _form_of(inline.convert(self._data, self.media_type), {})
 
-    def read_converted(self, limit: int | None = None) -> bytes:
-        return inline.convert(self._data, self.media_type).data[:limit]
+    def text_form(self) -> Form:
+        text = inline.convert(self.form().read(None), PDF, as_text=True)
+        return _form_of(text, {"as_text": ""})
 
 
-def stored_files(thread_id: str) -> list[ThreadFile]:
-    rows = Attachment.objects.filter(thread=thread_id, is_download=False)
+def _form_of(converted: Converted, notes: Notes) -> Form:
+    return Form(
+        media_type=converted.media_type,
+        read=lambda limit: converted.data[:limit],
+        size=len(converted.data),
+        length=converted.length,
+        piece_sizes=converted.piece_sizes,
+        notes=notes | converted.notes,
+    )
+
+
+def stored_files(thread_id: str) -> list[SendableFile]:
+    rows = Attachment.objects.filter(thread=thread_id, is_download=False, waits_with="")
     return [StoredFile(row) for row in rows.order_by("created_at", "pk")]

@@ -4,21 +4,20 @@ import inspect
 import logging
 import mimetypes
 import re
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePath
 
 from asgiref.sync import async_to_sync
 from django.utils.module_loading import import_string
-from django.utils.translation import get_language, gettext
+from django.utils.translation import gettext
 from pydantic_ai.messages import BinaryContent
 
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, unavailable
 
 from .converting import run_reader
-from .readers.base import DOCX, PDF, TEXT, XLSX, Converted
-from .readers.codecs import for_language
+from .readers.base import MAIL, OFFICE_TYPES, PDF, TEXT, Converted
 
 logger = logging.getLogger("conversation_kit")
 
@@ -29,24 +28,25 @@ BUILT_IN = {
     "image/gif": [".gif"],
     "image/webp": [".webp"],
     "image/heic": [".heic", ".heif"],
+    "image/tiff": [".tif", ".tiff"],
+    "image/avif": [".avif"],
     PDF: [".pdf"],
-    DOCX: [".docx"],
-    XLSX: [".xlsx"],
+    MAIL: [".eml"],
     TEXT: [".txt"],
+    **{media_type: [f".{extension}"] for extension, media_type in OFFICE_TYPES.items()},
 }
 
 
-def convert(data: bytes, name: str, codecs: Sequence[str] = ()) -> Converted:
+def convert(data: bytes, name: str, encoding: str = "") -> Converted:
     """Return what the model gets of a file, or raise ``Refused`` with the cause. Blocks.
 
-    Text may be in one of ``codecs``: by default, those that suit the active language.
+    The encoding of a text is guessed, unless it is given.
     """
-    codecs = codecs or for_language(get_language() or "")
     if not data:
         raise Refused("invalid", gettext("The file is empty."))
     if path := conf.ATTACHMENT_TYPES.get(_extension(name)):
-        return _by_the_site(path, data, name, codecs)
-    return run_reader(data, codecs)
+        return _by_the_site(path, data, name)
+    return run_reader(data, encoding=encoding)
 
 
 def check_allowed(name: str, media_type: str = "") -> None:
@@ -83,7 +83,7 @@ def _extension(name: str) -> str:
     return PurePath(name).suffix.lower()
 
 
-def _by_the_site(path: str, data: bytes, name: str, codecs: Sequence[str]) -> Converted:
+def _by_the_site(path: str, data: bytes, name: str) -> Converted:
     try:
         result = import_string(path)(data)
         if inspect.isawaitable(result):
@@ -98,7 +98,7 @@ def _by_the_site(path: str, data: bytes, name: str, codecs: Sequence[str]) -> Co
     if isinstance(result, str):
         converted = Converted.from_text(result, UNKNOWN)
     elif result.media_type in BUILT_IN:
-        converted = run_reader(result.data, codecs)
+        converted = run_reader(result.data)
     else:
         converted = Converted(original_type=UNKNOWN, media_type=result.media_type, data=result.data)
     named_type = mimetypes.guess_type(f"file{_extension(name)}")[0] or UNKNOWN

@@ -8,20 +8,23 @@ from pathlib import PurePath
 from typing import Any
 from weakref import WeakValueDictionary
 
-from django.core.files.base import ContentFile, File
-from django.db.models import QuerySet
+from django.core.files.base import File
+from django.db.models import Q, QuerySet, Sum
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 from django.utils.translation import gettext
 
+from conversation_kit.assistants import Assistant, call_hook_blocking
 from conversation_kit.conf import conf
 from conversation_kit.db.transactions import kit_connection, write_transaction
 from conversation_kit.exceptions import Refused
 from conversation_kit.identity import Identity
-from conversation_kit.models import Attachment
+from conversation_kit.models import Attachment, UploadAttempt
 from conversation_kit.text.cleaning import database_safe
 
-from . import conversions, types
+from . import bounds, conversions, storing, types
+from .notes import in_words
+from .thread_files import StoredFile
 
 #: How long an upload waits for a prompt to use it.
 UPLOAD_LIFETIME = timedelta(days=1)
@@ -33,16 +36,15 @@ MAX_NAME_CHARS = 255
 _turns: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
 
-def store(file: "File[Any]", identity: Identity, codecs: Sequence[str] = ()) -> Attachment:
+def store(file: "File[Any]", identity: Identity) -> Attachment:
     """Make an unsent attachment, or raise ``Refused`` and leave nothing. Blocks."""
     name = clean_name(file.name or "")
     types.check_allowed(name)
-    _check_quota(identity.payer)  # Before the work; the check that counts is below.
-    if not (connection := kit_connection()).in_atomic_block:
-        connection.close_if_unusable_or_obsolete()  # Back to its pool, for the wait.
-    with _turns.setdefault(identity.payer, threading.Semaphore()):
+    _count_attempt(identity.payer)
+    _check_room(identity, 1)  # Before the work; the check that counts is below.
+    with _turn_of(identity):
         data = _read(file)
-        converted = types.convert(data, name, codecs)
+        converted = types.convert(data, name)
     types.check_allowed(name, converted.original_type)
     attachment = Attachment(
         owner_id=identity.user.pk,
@@ -54,16 +56,31 @@ def store(file: "File[Any]", identity: Identity, codecs: Sequence[str] = ()) -> 
     )
     try:
         # Before the transaction, because a remote storage is slow.
-        attachment.file.save("upload", ContentFile(data), save=False)
-        conversions.keep(attachment, data, converted)
+        storing.write(attachment.file, data)
+        conversions.keep_of_upload(attachment, data, converted)
         with write_transaction(lock=f"uploads:{identity.payer}"):
             unused_uploads().filter(payer=identity.payer).delete()
-            _check_quota(identity.payer)
+            _check_room(identity, len(data))
             attachment.save(force_insert=True)
+            storing.mark_held(*attachment.stored_files)
     except BaseException:
-        conversions.delete_files(*attachment.stored_files)
+        storing.discard(*attachment.stored_files)
         raise
     return attachment
+
+
+def notes_on(
+    attachments: Sequence[Attachment], identity: Identity, assistant: Assistant
+) -> dict[str, list[str]]:
+    """Say, by id, what would be cut, left out or guessed if one message had them all. Blocks."""
+    files = [StoredFile(attachment) for attachment in attachments]
+    sent = [file for file in files if call_hook_blocking(assistant.sends_to_model, file)]
+    with _turn_of(identity):  # A long PDF's text is read now.
+        notes = bounds.notes_on(sent)
+    return {
+        file.id: in_words(notes.get(file, attachment.parsed_notes), gettext)
+        for file, attachment in zip(files, attachments, strict=True)
+    }
 
 
 def store_files(files: Sequence["File[Any]"], identity: Identity) -> list[uuid.UUID]:
@@ -88,6 +105,10 @@ def unused_uploads() -> QuerySet[Attachment]:
     return Attachment.objects.filter(thread=None, created_at__lt=timezone.now() - UPLOAD_LIFETIME)
 
 
+def past_attempts() -> QuerySet[UploadAttempt]:
+    return UploadAttempt.objects.filter(created_at__lte=timezone.now() - timedelta(minutes=1))
+
+
 def check_count(files: int) -> None:
     if files > conf.MAX_ATTACHMENTS:
         message = gettext("A message can have at most %(limit)s files.")
@@ -97,6 +118,12 @@ def check_count(files: int) -> None:
 def too_large_message() -> str:
     limit = filesizeformat(conf.MAX_ATTACHMENT_BYTES)
     return gettext("The file is larger than %(limit)s.") % {"limit": limit}
+
+
+def _turn_of(identity: Identity) -> threading.Semaphore:
+    if not (connection := kit_connection()).in_atomic_block:
+        connection.close_if_unusable_or_obsolete()  # Back to its pool, for the wait.
+    return _turns.setdefault(identity.payer, threading.Semaphore())
 
 
 def _store_whole(file: "File[Any]", identity: Identity) -> Attachment:
@@ -132,14 +159,29 @@ def clean_name(name: str) -> str:
     return name[: MAX_NAME_CHARS - len(extension)] + extension
 
 
-def _check_quota(payer: str) -> None:
+def _count_attempt(payer: str) -> None:
     if not (payer and conf.RATE_LIMIT):
         return
-    theirs, now = Attachment.objects.filter(payer=payer), timezone.now()
-    recent = theirs.filter(created_at__gt=now - timedelta(minutes=1))
-    if recent.count() >= max(conf.RATE_LIMIT, conf.MAX_ATTACHMENTS):
-        raise Refused("rate_limited", gettext("Too many files. Wait a minute and try again."))
-    unsent = theirs.filter(thread=None, created_at__gte=now - UPLOAD_LIFETIME)
-    if unsent.count() >= UNSENT_MESSAGES * conf.MAX_ATTACHMENTS:
+    most = max(conf.RATE_LIMIT, conf.MAX_ATTACHMENTS)
+    with write_transaction(lock=f"uploads:{payer}"):
+        past_attempts().filter(payer=payer).delete()
+        if UploadAttempt.objects.filter(payer=payer).count() >= most:
+            raise Refused("rate_limited", gettext("Too many files. Wait a minute and try again."))
+        UploadAttempt.objects.create(payer=payer)
+
+
+def _check_room(identity: Identity, size: int) -> None:
+    if not identity.payer:  # The site's own code.
+        return
+    # A guest's count by network, since cookies are easy to drop.
+    theirs = Q(payer=identity.payer, owner=None) if identity.guest else Q(owner=identity.user.pk)
+    expired = Q(thread=None, created_at__lt=timezone.now() - UPLOAD_LIFETIME)
+    uploads = Attachment.objects.filter(theirs, ~expired, is_download=False)
+    most_unsent = UNSENT_MESSAGES * conf.MAX_ATTACHMENTS
+    if conf.RATE_LIMIT and uploads.filter(thread=None).count() >= most_unsent:
         message = gettext("Too many files are attached to unsent messages. Try again tomorrow.")
         raise Refused("rate_limited", message)
+    limit = conf.MAX_STORED_BYTES
+    if limit is not None and uploads.aggregate(all=Sum("size", default=0))["all"] + size > limit:
+        message = gettext("Your files would take more than %(limit)s. Delete a chat that has some.")
+        raise Refused("too_large", message % {"limit": filesizeformat(limit)})

@@ -12,7 +12,10 @@ from .turns import (
     prompt_id,
     prompt_of,
     prompts_newest_first,
+    starts_turn,
     system_prompt,
+    system_request,
+    turn_time,
     unanswered_calls,
 )
 
@@ -35,6 +38,9 @@ __all__ = [
     "prompt_of",
     "prompts_newest_first",
     "serialize",
+    "starts_turn",
     "system_prompt",
+    "system_request",
+    "turn_time",
     "unanswered_calls",
 ]

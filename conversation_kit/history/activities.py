@@ -1,4 +1,4 @@
-"""Cards, sources and downloads: as a tool's result stores them, and as people get them."""
+"""Cards, sources, downloads and changes: as a result stores them, and as people get them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -32,6 +32,14 @@ class StoredCard:
     template: str
     data: dict[str, Any]
     types: Types = ()
+    send_data: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RenderedCard(StoredCard):
+    """A card on its way to one reader, with no more data than they may have."""
+
+    html: str
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -55,7 +63,18 @@ class StoredDownload:
     size: int
 
 
-Activity = StoredCard | StoredSource | StoredDownload
+@dataclass(frozen=True, kw_only=True, slots=True)
+class StoredChange:
+    """A row of the site's that a tool changed."""
+
+    kind: Literal["change"] = "change"
+    model: str
+    pk: str | None
+    #: It stays the same when a retry or a redo carries the result over under a new id.
+    key: str
+
+
+Activity = StoredCard | StoredSource | StoredDownload | StoredChange
 
 LOST_CARD = StoredCard(template="", data={})
 
@@ -72,7 +91,7 @@ def is_dumped(item: object) -> bool:
 
 
 def of_result(part: ToolReturnPart) -> tuple[Activity, ...]:
-    return shown(_loaded(part.metadata)) if isinstance(part.metadata, list) else ()
+    return shown(load(part.metadata)) if isinstance(part.metadata, list) else ()
 
 
 def cited_in(part: TextPart) -> tuple[Activity, ...]:
@@ -114,7 +133,7 @@ def size_of(activities: Iterable[Activity]) -> int:
     return sum(len(to_json(activity)) + OVERHEAD_BYTES for activity in activities)
 
 
-def _loaded(metadata: Iterable[Any]) -> Iterator[Activity]:
+def load(metadata: Iterable[Any]) -> Iterator[Activity]:
     for item in filter(is_dumped, metadata):
         with suppress(ValidationError):  # A later release may have written it.
             yield _adapter.validate_python(item[MARKS])

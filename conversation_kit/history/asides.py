@@ -4,14 +4,10 @@ Asides are stored as they came, so they may stand between a call that waited and
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart
 
 from .marking import marked, marks
-
-#: Tells the model a post from its own words. Nothing else that it is sent begins like this.
-POST_NOTE = "[Not written by you, but by "
 
 
 def post(text: str, author: str) -> ModelResponse:
@@ -25,16 +21,6 @@ def is_aside(message: ModelMessage) -> bool:
 
 def is_post(message: ModelMessage) -> bool:
     return isinstance(message, ModelResponse) and is_aside(message)
-
-
-def as_the_model_reads(response: ModelResponse) -> ModelResponse:
-    if is_aside(response):
-        name = marks(response).get("author")
-        who = f"a member of the site's staff, {name}" if name else "the site itself"
-        return replace(response, parts=[TextPart(f"{POST_NOTE}{who}:]\n{response.text}")])
-    if any(map(_imitates, response.parts)):
-        return replace(response, parts=[_disowned(part) for part in response.parts])  # type: ignore[misc]
-    return response
 
 
 def split_off(messages: Sequence[ModelMessage]) -> tuple[list[ModelMessage], list[ModelMessage]]:
@@ -54,13 +40,3 @@ def split_off(messages: Sequence[ModelMessage]) -> tuple[list[ModelMessage], lis
         if not open_calls:
             ordered, held = ordered + held if held else ordered, []
     return ordered, held
-
-
-def _imitates(part: object) -> bool:
-    return isinstance(part, TextPart) and POST_NOTE in part.content
-
-
-def _disowned(part: object) -> object:
-    if not isinstance(part, TextPart):
-        return part
-    return replace(part, content=part.content.replace(POST_NOTE, "[Falsely said to be by "))

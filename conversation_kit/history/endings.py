@@ -5,7 +5,9 @@ from django.utils.translation import gettext_lazy as _
 #: By cause, which clients know as the error's code.
 MESSAGES = {
     "model_rate_limited": _("The assistant is in high demand. Try again in a moment."),
-    "context_overflow": _("This chat is too long for the assistant. Start a new one."),
+    "context_overflow": _(
+        "This is more than the assistant can read at once. Try a shorter message."
+    ),
     "model_misconfigured": _(
         "The assistant is not set up correctly. Please tell the site's staff."
     ),
@@ -28,6 +30,11 @@ REFUSED = _("The message was not accepted.")
 
 #: The cause of an ending that was stored without one.
 USUAL_CAUSES = {"failed": "agent_error", "interrupted": "interrupted"}
+
+
+def own_message(cause: str, error: str) -> str:
+    """Return a run's error if it is written for its owner: a budget's says when it resets."""
+    return error if cause == "over_budget" else ""
 
 
 def message_for(cause: str) -> str:

@@ -44,6 +44,16 @@ def page(
     return Page(found[::-1], None)
 
 
+def fitted(found: Page) -> Page:
+    """Leave the oldest entries to the page before, if they have grown since they were weighed."""
+    size = 0
+    for index in reversed(range(len(found.entries))):
+        size += _weight(found.entries[index])
+        if size > PAGE_BYTES and (kept := found.entries[index + 1 :]):
+            return Page(kept, cursor_before(kept[0]))
+    return found
+
+
 def cursor_before(entry: Entry) -> str:
     return "{}-{}".format(*entry.position)
 

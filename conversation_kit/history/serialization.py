@@ -13,6 +13,7 @@ from pydantic_ai.messages import (
 from pydantic_core import from_json, to_json
 
 from conversation_kit.concurrency.tasks import TURN_SECONDS
+from conversation_kit.db.encryption import Sealed
 from conversation_kit.text import json_arrays
 from conversation_kit.text.json_values import storable
 
@@ -31,6 +32,8 @@ class ParsedHistory:
 
     @classmethod
     def parse(cls, text: str | None) -> "ParsedHistory":
+        if isinstance(text, Sealed):
+            return cls(text, problem="Its encryption key is missing")
         if not text or text.isspace():
             return cls(text)
         try:
@@ -73,10 +76,14 @@ def _validate(text: str) -> list[ModelMessage]:
     return ModelMessagesTypeAdapter.validate_json(text)
 
 
-def describe(error: ValidationError) -> str:
-    """Name the first fault and its place, without the input."""
+def describe(error: ValidationError, *, after: int = 0) -> str:
+    """Name the first fault and its place, without the input.
+
+    If the input was the rest of a list, ``after`` is the number of items before it.
+    """
     first = error.errors(include_url=False, include_input=False)[0]
-    place = ".".join(map(str, first["loc"]))[:100]
+    steps = (int(first["loc"][0]) + after, *first["loc"][1:]) if after else first["loc"]
+    place = ".".join(map(str, steps))[:100]
     cause = "Unknown kind" if first["type"] == "union_tag_invalid" else first["msg"][:200]
     return f"{cause} at {place}" if place else cause
 

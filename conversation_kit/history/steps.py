@@ -1,6 +1,6 @@
 """The steps of a turn. A step is a response that calls tools, and the results of its calls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturnPart
@@ -31,9 +31,31 @@ def may_have_run(result: ToolReturnPart) -> bool:
     return result.outcome not in {"denied", "skipped"}
 
 
+def marked_if_lasting(
+    message: ModelMessage, is_lasting: Callable[[ToolReturnPart], bool]
+) -> ModelMessage:
+    """Mark a message that has the result of an approved or destructive call that may have run."""
+    if any(map(is_lasting, filter(may_have_run, results_in([message])))):
+        return marked(message, lasting=True)
+    return message
+
+
+def is_late(message: ModelMessage) -> bool:
+    """Whether a response repeats calls that had been set aside, to go on with them."""
+    return bool(marks(message).get("late"))
+
+
+def split_late(
+    messages: Sequence[ModelMessage],
+) -> tuple[Sequence[ModelMessage], Sequence[ModelMessage]]:
+    """Split a run's messages after the calls that it was given to go on with, if there are any."""
+    end = max((index + 1 for index, m in enumerate(messages) if is_late(m)), default=0)
+    return messages[:end], messages[end:]
+
+
 def carried(message: ModelMessage, run_id: str) -> ModelMessage:
     """Return a step's message as part of a later run, which does not pay for it again."""
-    bare = unmarked(message, "ending", "cause", "answer", "edited")
+    bare = unmarked(message, "ending", "cause", "told", "answer", "edited")
     if isinstance(bare, ModelRequest):
         bare = replace(bare, state="complete")
     return replace(marked(bare, carried=True), run_id=run_id)

@@ -1,7 +1,7 @@
 """A conversation as people read it: a flat list of entries with stable ids."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
@@ -25,15 +25,16 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserContent,
     UserPromptPart,
-    WebCitationSource,
 )
 from pydantic_core import to_json
 
 from conversation_kit.text import json_values
 from conversation_kit.text.cleaning import as_title, fix_surrogates
 
-from . import activities, endings, marking, turns
+from . import activities, endings, marking, notes, turns, withholding
 from .activities import Activity
+from .notes import Note
+from .withholding import Part
 
 REDACTED = "[REDACTED]"
 #: Between an entry's id and the number of one of its activities.
@@ -51,8 +52,6 @@ class File:
     attachment_id: str = ""
     data: bytes = b""
     url: str = ""
-    #: A web page that an answer cites, which is also among its activities.
-    is_cited: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -71,13 +70,15 @@ class Entry:
     activities: Sequence[Activity] = ()
     tool_name: str = ""
     tool_call_id: str = ""
-    #: On a result: success, failed, denied, interrupted, retried or skipped.
+    #: On a result: success, failed, denied, interrupted, retried, skipped or later.
     #: On words that the agent withdrew, which only staff see: retried, rejected or rewritten.
     outcome: str = ""
     #: On a call and its result: the "tool" is the agent's structured output.
     is_output: bool = False
     #: On a denied result: the user took back a request that waited for someone else.
     withdrawn: bool = False
+    #: The site's code kept it from the owner, so only staff get it.
+    withheld: bool = False
     client_supplied: bool = False
     #: On a post: the display name of the person who wrote it, or "" for the site itself.
     author: str | None = None
@@ -85,6 +86,10 @@ class Entry:
     ending: str = ""
     #: Why it failed or was interrupted: a key of ``endings.MESSAGES``.
     cause: str = ""
+    #: What the owner was told of it, where that is more than the cause's usual words.
+    message: str = ""
+    #: What the model was not sent of the chat so far, or only in a plainer form.
+    notes: Sequence[Note] = ()
 
     @property
     def activities_by_id(self) -> dict[str, Activity]:
@@ -152,8 +157,7 @@ def entry_for(part: ModelRequestPart | ModelResponsePart, *, staff: bool = False
         case UserPromptPart(content=content):
             return _user_entry([content] if isinstance(content, str) else content)
         case TextPart(content=text) if text:
-            cited = activities.cited_in(part)
-            return Entry(kind="assistant", text=text, files=_cited_pages(part), activities=cited)
+            return Entry(kind="assistant", text=text, activities=activities.cited_in(part))
         case ThinkingPart(content=text) if text:
             return Entry(kind="reasoning", text=text)
         case FilePart(content=content):
@@ -174,17 +178,24 @@ def _run_entries(
     # Apart, so that staff and owner see the same entry under the same id.
     name_hidden = EntryIds(f"{name.prefix}-hidden")
     found: list[Entry] = []
+    withheld_calls: set[str] = set()
     for index in range(start, end):
         message, marks = messages[index], marking.marks(messages[index])
         prompt, count = turns.prompt_of(message), len(found)
         withdrawn = _why_withdrawn(messages, index)
-        for place, part in _placed_parts(message):
+        for place, part, withheld in _placed_parts(message):
             if (entry := entry_for(part, staff=staff)) is None:
                 continue
+            if entry.kind == "call":
+                (withheld_calls.add if withheld else withheld_calls.discard)(entry.tool_call_id)
+            if withheld or entry.tool_call_id in withheld_calls:
+                entry = replace(entry, withheld=True)
             if entry.kind == "user" and prompt is None:
                 entry = replace(entry, kind="system")
-            elif isinstance(part, TextPart) and place < len(message.parts):
+            elif isinstance(part, TextPart) and not isinstance(part, Answer):
                 entry = replace(entry, outcome=withdrawn)
+            elif entry.kind == "result" and marks.get("earlier"):
+                entry = replace(entry, notes=[Note("done_earlier")])
             entry = replace(
                 entry,
                 id=turns.prompt_id(message, index),
@@ -194,49 +205,40 @@ def _run_entries(
                 author=marks.get("author") if marks.get("aside") else None,
             )
             if part is not prompt:
-                hidden = getattr(part, "ui_visibility", None) == "private"
+                hidden = entry.withheld or getattr(part, "ui_visibility", None) == "private"
                 entry = name_hidden(entry) if hidden else name(entry)
             # Left out only now, so that the rest keep the ids that they were streamed under.
             if staff or not _for_staff_only(entry):
                 found.append(entry)
+        # A summary is told of where the chat goes on from it, which may be in a later run.
+        if (
+            len(found) > count
+            and index
+            and marking.KEPT_TURNS in marking.marks(messages[index - 1])
+        ):
+            found[count] = replace(found[count], notes=[Note("summarized")])
+        if found and notes.NOTES in marks:
+            found[-1] = replace(found[-1], notes=[*found[-1].notes, *notes.on(message)])
         if found and (ending := marks.get("ending")):
             cause = marks.get("cause") or endings.USUAL_CAUSES.get(str(ending), "")
-            found[-1] = replace(found[-1], ending=str(ending), cause=str(cause))
+            told = str(marks.get("told", ""))
+            found[-1] = replace(found[-1], ending=str(ending), cause=str(cause), message=told)
         elif len(found) > count and _cut_off_elsewhere(messages, index, end):
             found[-1] = replace(found[-1], ending="interrupted", cause="interrupted")
     return found
 
 
-def _placed_parts(
-    message: ModelMessage,
-) -> Iterator[tuple[int, ModelRequestPart | ModelResponsePart]]:
-    parts = dict(enumerate(message.parts))
-    for place, part in parts.items():
-        if not isinstance(part, TextPart):
-            yield place, part
-        elif not isinstance(parts.get(place + 1), TextPart):
-            yield whole_text(parts, place)
+def _placed_parts(message: ModelMessage) -> list[tuple[int, Part, bool]]:
+    """Return a message's parts with their places, and whether each is withheld."""
+    withheld, shown = withholding.split(message)
+    parts = [(n, part, n in withheld) for n, part in (withheld | shown).items()]
     if isinstance(answer := marking.marks(message).get("answer"), str):
-        yield len(parts), TextPart(answer)
+        parts.append((max([len(message.parts), *(n + 1 for n in shown)]), Answer(answer), False))
+    return parts
 
 
-def whole_text(parts: Mapping[int, object], last: int) -> tuple[int, TextPart]:
-    """Join the text that ends at a part, and say where it begins. Providers cut at citations."""
-    pieces: list[TextPart] = []
-    while isinstance(piece := parts.get(last - len(pieces)), TextPart):
-        pieces.insert(0, piece)
-    text = "".join(piece.content for piece in pieces)
-    citations = [citation for piece in pieces for citation in piece.citations or ()]
-    return last - len(pieces) + 1, TextPart(text, citations=citations)
-
-
-def _cited_pages(part: TextPart) -> list[File]:
-    cited = (source for citation in part.citations or () for source in citation.sources)
-    titles = {s.url: s.title or "" for s in cited if isinstance(s, WebCitationSource)}
-    return [
-        File(url=url, name=title, media_type="text/html", is_cited=True)
-        for url, title in titles.items()
-    ]
+class Answer(TextPart):
+    """The text that the agent made of a message. It stands when the model's own is withdrawn."""
 
 
 def _why_withdrawn(messages: Sequence[ModelMessage], index: int) -> str:
@@ -250,7 +252,8 @@ def _why_withdrawn(messages: Sequence[ModelMessage], index: int) -> str:
 
 
 def _for_staff_only(entry: Entry) -> bool:
-    return entry.kind == "system" or (entry.kind == "assistant" and bool(entry.outcome))
+    is_withdrawn = entry.kind == "assistant" and bool(entry.outcome)
+    return entry.kind == "system" or entry.withheld or is_withdrawn
 
 
 def _cut_off_elsewhere(messages: Sequence[ModelMessage], index: int, end: int) -> bool:
@@ -278,15 +281,27 @@ def _tool_entry(part: BaseToolCallPart | BaseToolReturnPart, staff: bool) -> Ent
     )
     if isinstance(part, BaseToolCallPart):
         return replace(entry, text=arguments_text(part))
+    if turns.is_stand_in(part):
+        return replace(entry, kind="result", outcome="later")
     withdrawn = part.outcome == "denied" and str(part.content).startswith(turns.WITHDRAWN)
     entry = replace(entry, kind="result", outcome=part.outcome, withdrawn=withdrawn)
     if part.ui_visibility == "redacted" and not staff:
         return replace(entry, text=REDACTED)
     if isinstance(part, ToolReturnPart):  # The metadata of a provider's tool is the provider's.
         entry = replace(entry, activities=activities.of_result(part))
-    part = replace(part, content=json_values.json_safe(part.content))
+    content = json_values.json_safe(part.content)
+    part = replace(
+        part, content=content if isinstance(part, ToolReturnPart) else _readable(content)
+    )
     text = part.model_response_str(wrap_if_error=False)
     return replace(entry, text=text, files=files_in(part.files))
+
+
+def _readable(value: object) -> object:
+    """Drop the blobs that a provider's own tool returns for that provider alone."""
+    if isinstance(value, dict):
+        return {k: _readable(v) for k, v in value.items() if not str(k).startswith("encrypted_")}
+    return [*map(_readable, value)] if isinstance(value, list) else value
 
 
 def arguments_text(call: BaseToolCallPart) -> str:

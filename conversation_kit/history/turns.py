@@ -1,9 +1,11 @@
 """Finding the questions in a conversation, and the calls that have no result."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from pydantic_ai.messages import (
+    BaseToolReturnPart,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -20,14 +22,22 @@ from .marking import marks
 class Result(NamedTuple):
     """What the model is told of a call that no tool answers."""
 
-    outcome: Literal["success", "denied", "interrupted", "skipped"]
+    outcome: Literal["success", "failed", "denied", "interrupted", "skipped"]
     text: str
+    #: Whether only the model and staff get the text.
+    redacted: bool = False
 
 
 UNKNOWN = Result(
     "interrupted", "The run ended before this call returned. It may or may not have taken effect."
 )
 NEVER_RAN = Result("skipped", "The run ended before this call began, so it did not run.")
+_COMES_LATER = " It will be shown again with its result. Do not call it again for that."
+#: These stand in for the result of a call that waits while the chat goes on.
+NOT_DECIDED = Result(
+    "skipped", f"This call has not run: it still waits for a decision.{_COMES_LATER}"
+)
+NOT_FINISHED = Result("interrupted", f"This call is still being worked on.{_COMES_LATER}")
 #: Begins the denial of a call that waited for someone else, by the user who had asked for it.
 WITHDRAWN = "The user withdrew the request, so the tool call did not run."
 
@@ -66,6 +76,24 @@ def system_prompt(messages: Sequence[ModelMessage]) -> list[SystemPromptPart]:
     return [part for part in messages[0].parts if isinstance(part, SystemPromptPart)]
 
 
+def system_request(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+    """Return what has to go before a conversation's later turns, when they are sent alone."""
+    return [ModelRequest(parts)] if messages and (parts := system_prompt(messages)) else []
+
+
+def starts_turn(message: ModelMessage) -> bool:
+    return turn_time(message) is not None
+
+
+def turn_time(message: ModelMessage) -> datetime | None:
+    """Return the time of the prompt, if the message starts a turn."""
+    if isinstance(message, ModelResponse) or (prompt := prompt_of(message)) is None:
+        return None
+    # Words that came with a tool's result are in the middle of a turn.
+    has_results = any(isinstance(part, ToolReturnPart) for part in message.parts)
+    return None if has_results else prompt.timestamp
+
+
 def unanswered_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
     """Return the calls in the last response that have no result."""
     answered: set[str] = set()
@@ -76,18 +104,24 @@ def unanswered_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
     return []
 
 
+def is_stand_in(result: BaseToolReturnPart) -> bool:
+    """Whether a result only says that the real one comes later."""
+    return (result.outcome, result.content) in [NOT_DECIDED[:2], NOT_FINISHED[:2]]
+
+
 def closing_results(calls: Iterable[ToolCallPart], known: Mapping[str, Result]) -> ModelRequest:
     """Answer calls that no run will: with what is known of each, or as of unknown outcome."""
     parts = []
     for call in calls:
-        outcome, text = known.get(call.tool_call_id, UNKNOWN)
+        outcome, text, redacted = known.get(call.tool_call_id, UNKNOWN)
+        is_private = call.ui_visibility == "private"
         parts.append(
             ToolReturnPart(
                 call.tool_name,
                 text,
                 call.tool_call_id,
                 outcome=outcome,
-                ui_visibility=call.ui_visibility,
+                ui_visibility="redacted" if redacted and not is_private else call.ui_visibility,
             )
         )
     return ModelRequest(parts)

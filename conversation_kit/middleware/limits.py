@@ -1,37 +1,33 @@
 """Limits on the size of a request, and on how much one owner may run and spend."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from datetime import datetime, time, timedelta
-from functools import partial
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
+from django.db.models import Q
 from django.template.defaultfilters import filesizeformat
-from django.utils import formats, timezone
+from django.utils import timezone
 from django.utils.translation import gettext
 
 from conversation_kit import history
-from conversation_kit.assistants import Budget, call_hook, get_assistant
-from conversation_kit.billing.ledger import Ledger
+from conversation_kit.assistants import call_hook, get_assistant
+from conversation_kit.billing.budgets import Cap
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
-from conversation_kit.db import statements
+from conversation_kit.db.transactions import largest_statement
 from conversation_kit.exceptions import Refused
 from conversation_kit.files import uploads
 from conversation_kit.history.seeds import SentHistory
-from conversation_kit.models import Run, WaitingPrompt, lease_lapsed
+from conversation_kit.models import PendingWork, Run, lease_lapsed
 from conversation_kit.requests import RunRequest
+from conversation_kit.stores import DjangoConversationStore, get_store
 
 from .chain import Handler
 
 #: A seed's time goes by its messages, however short, so their number is limited too.
 BYTES_PER_SEED_MESSAGE = 256
-
-_PAYERS_RUNS = f"SELECT COUNT(*) FROM {Run._meta.db_table} WHERE payer = %s"  # noqa: S608
-SENT_AND_LIVE = (
-    f"SELECT ({_PAYERS_RUNS} AND started_at > %s AND attempt = 1), ({_PAYERS_RUNS} AND live = TRUE)"
-)
+#: A thread of this many bytes is not worth asking the database about.
+ANY_DATABASE_TAKES = 256 * 1024
 
 
 class LimitsMiddleware:
@@ -45,26 +41,33 @@ class LimitsMiddleware:
             return await self.get_response(request)
         check_sizes(request)
         quotas = list(request.quotas)
+        if _exceeds(request.stored.history, ANY_DATABASE_TAKES):
+            await in_database_thread(_check_database_takes, request)
         if request.identity.payer and conf.rate_limited:
-            quotas.append(partial(_check_rate, request))
-        if not request.stored.handover:
-            quotas += await _budget_checks(request)
-        return await self.get_response(replace(request, quotas=quotas))
+            quotas.append(RateLimit(request))
+        caps = [] if request.stored.handover else await caps_on(request)
+        quotas += [cap.check for cap in caps]
+        return await self.get_response(replace(request, quotas=quotas, caps=caps))
 
 
-async def check_budgets(request: RunRequest) -> None:
-    for check in await _budget_checks(request):
-        await in_database_thread(check)
+@dataclass(frozen=True, slots=True)
+class RateLimit:
+    """The quota on an owner's messages and live runs. It only reads, so it can be asked twice."""
+
+    request: RunRequest
+
+    def __call__(self) -> None:
+        _check_rate(self.request)
 
 
-async def _budget_checks(request: RunRequest) -> list[Callable[[], None]]:
-    checks: list[Callable[[], None]] = []
+async def caps_on(request: RunRequest) -> list[Cap]:
+    caps: list[Cap] = []
     if payer := request.identity.payer:
         budgets = await call_hook(get_assistant(request.agent).get_budgets, request.user)
-        checks += [partial(_check_budget, budget, payer=payer) for budget in budgets]
+        caps += [Cap(budget, "payer", payer) for budget in budgets]
     if account := request.account:
-        checks += [partial(_check_budget, b, account=account.key) for b in account.budgets]
-    return checks
+        caps += [Cap(budget, "account", account.key) for budget in account.budgets]
+    return caps
 
 
 def check_sizes(request: RunRequest) -> None:
@@ -72,12 +75,16 @@ def check_sizes(request: RunRequest) -> None:
     if max(map(len, texts)) > conf.MAX_PROMPT_CHARS:
         message = gettext("The message is longer than %(limit)s characters.")
         raise Refused("too_large", message % {"limit": f"{conf.MAX_PROMPT_CHARS:,}"})
+    if (
+        len("".join(request.deferred_results.values()).encode(errors="replace"))
+        > conf.MAX_RUN_BYTES
+    ):
+        message = gettext("The result is larger than %(limit)s.")
+        raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_RUN_BYTES)})
     uploads.check_count(len(request.attachments) + len(request.files))
     if request.history:  # A site's own sanitizer may not have asked.
         check_seed(request.untrusted.history)
-    if _exceeds(request.stored.history, conf.MAX_THREAD_BYTES):
-        message = gettext("This chat has reached its limit of %(limit)s. Start a new one.")
-        raise Refused("too_large", message % {"limit": filesizeformat(conf.MAX_THREAD_BYTES)})
+    _check_thread_size(request, conf.MAX_THREAD_BYTES)
 
 
 def check_seed(seed: object) -> None:
@@ -92,6 +99,18 @@ def check_seed(seed: object) -> None:
         raise Refused("too_large", message % {"limit": f"{most:,}"})
 
 
+def _check_thread_size(request: RunRequest, limit: int) -> None:
+    if _exceeds(request.stored.history, limit):
+        message = gettext("This chat has reached its limit of %(limit)s. Start a new one.")
+        raise Refused("too_large", message % {"limit": filesizeformat(limit)})
+
+
+def _check_database_takes(request: RunRequest) -> None:
+    """Quoting makes a text longer, and the answer is yet to come."""
+    if isinstance(get_store(), DjangoConversationStore) and (packet := largest_statement()):
+        _check_thread_size(request, packet // 2)
+
+
 def _exceeds(record: history.ParsedHistory, limit: int) -> bool:
     text = record.text or ""
     # A character is one to four bytes, so most texts need no encoding to tell.
@@ -100,10 +119,13 @@ def _exceeds(record: history.ParsedHistory, limit: int) -> bool:
 
 def _check_rate(request: RunRequest) -> None:
     payer, since = request.identity.payer, timezone.now() - timedelta(minutes=1)
-    sent, live = statements.first_row(Run, SENT_AND_LIVE, payer, since, payer)
-    may_wait = request.if_busy == "queue" and (request.stored.live or request.stored.pending)
+    runs = Run.objects.filter(Q(started_at__gt=since) | Q(live=True), payer=payer)
+    rows = list(runs.values_list("started_at", "attempt", "live"))
+    sent = sum(started > since and attempt == 1 for started, attempt, _ in rows)
+    live = sum(bool(is_live) for _, _, is_live in rows)
+    may_wait = request.if_busy == "queue" and (request.stored.live or request.stored.paused_on)
     if may_wait:
-        sent += WaitingPrompt.objects.filter(payer=payer, created_at__gt=since).count()
+        sent += PendingWork.objects.filter(payer=payer, created_at__gt=since).count()
     if sent >= (conf.RATE_LIMIT or 0):
         raise Refused("rate_limited", gettext("Too many messages. Wait a minute and try again."))
     if live < conf.MAX_LIVE_RUNS:
@@ -114,29 +136,3 @@ def _check_rate(request: RunRequest) -> None:
     if held.count() >= conf.MAX_LIVE_RUNS:
         message = gettext("Too many answers are being written. Wait for one to finish.")
         raise Refused("rate_limited", message)
-
-
-def _check_budget(budget: Budget, **whose: str) -> None:
-    start, end = _period(budget)
-    tokens, cost = Ledger().filter(started_at__gte=start, **whose).tokens_and_cost()
-    out_of_tokens = budget.tokens is not None and tokens >= budget.tokens
-    if out_of_tokens or (budget.cost is not None and cost >= budget.cost):
-        resets = f"{formats.date_format(end, 'DATETIME_FORMAT')} {end.tzname() or ''}".strip()
-        message = (
-            gettext("Your account has reached its shared usage limit. It resets on %(time)s.")
-            if "account" in whose
-            else gettext("You have reached your usage limit. It resets on %(time)s.")
-        )
-        raise Refused("over_budget", message % {"time": resets})
-
-
-def _period(budget: Budget) -> tuple[datetime, datetime]:
-    # The site's time zone: in their own, users could start a new day by changing it.
-    zone = timezone.get_default_timezone() if settings.USE_TZ else None
-    first = datetime.now(zone).date()
-    if budget.period == "day":
-        following = first + timedelta(days=1)
-    else:
-        first = first.replace(day=1)
-        following = (first + timedelta(days=31)).replace(day=1)
-    return datetime.combine(first, time(), zone), datetime.combine(following, time(), zone)

@@ -2,12 +2,13 @@
 
 from .attachments import Attachment, attachment_path, attachment_storage
 from .base import ExactCharField
+from .files import StrayFile, UploadAttempt
 from .lists import FailedRun, InboxThread, RatedAnswer
-from .runs import Approval, Run, Usage, WaitingPost, WaitingPrompt, lease_lapsed, scheduled
+from .runs import Approval, PendingWork, Run, lease_lapsed
 from .search import Passage
 from .subjects import ThreadRelation
 from .threads import THREAD_ID_PATTERN, ArchivedTurn, Feedback, Thread, Tombstone
-from .usage import Spend
+from .usage import Spend, Usage
 
 __all__ = [
     "THREAD_ID_PATTERN",
@@ -19,17 +20,17 @@ __all__ = [
     "Feedback",
     "InboxThread",
     "Passage",
+    "PendingWork",
     "RatedAnswer",
     "Run",
     "Spend",
+    "StrayFile",
     "Thread",
     "ThreadRelation",
     "Tombstone",
+    "UploadAttempt",
     "Usage",
-    "WaitingPost",
-    "WaitingPrompt",
     "attachment_path",
     "attachment_storage",
     "lease_lapsed",
-    "scheduled",
 ]

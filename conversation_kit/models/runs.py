@@ -1,4 +1,4 @@
-"""Runs, the calls that they pause on, and the prompts that wait for them."""
+"""Runs, the calls that they pause on, and the work that waits to become one."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from django.utils.translation import gettext_lazy as _
 from conversation_kit.conf import conf
 
 from .base import ExactCharField, KitModel
+from .cascades import cascade
 from .threads import Thread
 from .usage import MAX_ACCOUNT_CHARS
+from .words import WordsField
 
 
 def lease_lapsed() -> models.Q:
@@ -23,13 +25,8 @@ def lease_lapsed() -> models.Q:
     return models.Q(heartbeat_at__lt=Now() - timedelta(seconds=conf.LEASE_SECONDS))
 
 
-def scheduled() -> models.Q:
-    """Matches a later attempt that no process has taken up. It is due at ``heartbeat_at``."""
-    return models.Q(live=True, holder=None, attempt__gt=1)
-
-
 class Run(KitModel):
-    """One attempt at an answer. It outlives its thread, without words, so that limits hold."""
+    """An attempt that a process holds. It outlives its thread, without words, so limits hold."""
 
     class Status(models.TextChoices):
         RUNNING = "running", _("running")
@@ -81,6 +78,7 @@ class Run(KitModel):
 
     # The key of ``get_model_choices`` that was asked for.
     model_choice = models.CharField(max_length=200, default="", db_default="")
+    # The sum of its rows in the ledger, to show with it. Every total is made from the ledger.
     model = models.CharField(_("model"), max_length=200, blank=True)
     input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)
     # The part of the input that the provider had in its cache.
@@ -91,12 +89,14 @@ class Run(KitModel):
     started_at = models.DateTimeField(_("started"), default=timezone.now)
     finished_at = models.DateTimeField(_("finished"), null=True)
     error_code = models.CharField(_("error code"), max_length=32, blank=True)
-    error = models.TextField(_("error"), blank=True)
+    error = WordsField(_("error"), blank=True)
 
     # Copies of the words, held only until the run settles.
-    input = models.TextField(blank=True, default="", db_default="")
-    prompt = models.TextField(blank=True)
-    checkpoint = models.TextField(blank=True)
+    input = WordsField(blank=True, default="", db_default="", needed=True)
+    prompt = WordsField(blank=True, needed=True)
+    checkpoint = WordsField(blank=True, needed=True)
+    # The results of ``@atomic`` calls, as JSON. The heartbeat would overwrite them in a checkpoint.
+    committed = WordsField(blank=True, default="", db_default="", needed=True)
 
     class Meta:
         verbose_name = _("run")
@@ -127,16 +127,6 @@ FAILURES = (Run.Status.FAILED, Run.Status.INTERRUPTED)
 CUT_SHORT = frozenset({Run.Status.STOPPED, *FAILURES})
 
 
-class Usage(Run):
-    """Gives the admin's usage page its place and its permission."""
-
-    class Meta:
-        proxy = True
-        verbose_name = _("usage")
-        verbose_name_plural = _("usage")
-        default_permissions = ("view",)
-
-
 class Approval(KitModel):
     """A tool call that a run paused on, and how it was answered."""
 
@@ -150,32 +140,35 @@ class Approval(KitModel):
         APPROVED = "approved", _("approved")
         DENIED = "denied", _("denied")
         ANSWERED = "answered", _("answered")
+        FAILED = "failed", _("failed")
 
     # The interrupt id. Models reuse tool call ids, and a stale tab must not approve a later call.
     key = models.UUIDField(default=uuid.uuid4, editable=False)
-    thread = models.ForeignKey(Thread, models.CASCADE, related_name="approvals")
+    thread = models.ForeignKey(Thread, cascade, related_name="approvals")
     run = models.ForeignKey(Run, models.CASCADE, related_name="approvals")
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.APPROVAL)
     tool_call_id = models.TextField()
     tool_name = models.TextField(_("tool"))
     # JSON in text columns, here and below: PostgreSQL's jsonb cannot hold NUL.
-    arguments = models.TextField(_("arguments"))
-    metadata = models.TextField(default="{}")
+    arguments = WordsField(_("arguments"), needed=True)
+    metadata = WordsField(default="{}", needed=True)
     # The tool's JSON schema, which edited arguments have to fit.
-    arguments_schema = models.TextField(blank=True, default="", db_default="")
+    arguments_schema = WordsField(blank=True, default="", db_default="", needed=True)
     owner_may_approve = models.BooleanField(default=True)
     # True until a run takes the decision up. That happens once.
     pending = models.BooleanField(default=True, db_index=True)
     decision = models.CharField(
         _("decision"), max_length=16, choices=Decision, default=Decision.OPEN
     )
-    edited_arguments = models.TextField(_("edited arguments"), blank=True)
-    # The reason for a denial, or a client tool's result.
-    reply = models.TextField(_("reply"), blank=True)
+    edited_arguments = WordsField(_("edited arguments"), blank=True, needed=True)
+    # The reason for a denial, or a client tool's result or error.
+    reply = WordsField(_("reply"), blank=True, needed=True)
     decided_by = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
     )
     decided_at = models.DateTimeField(_("decided"), null=True)
+    # The model's call as Pydantic AI's JSON, once the chat has gone on without its result.
+    set_aside = WordsField(default="", db_default="", needed=True)
 
     class Meta:
         verbose_name = _("approval")
@@ -185,6 +178,16 @@ class Approval(KitModel):
     def __str__(self) -> str:
         return str(self.key)
 
+    @property
+    def is_set_aside(self) -> bool:
+        return bool(self.set_aside)
+
+    @property
+    def waits_for_owner(self) -> bool:
+        """Whether it is open, and neither staff nor a job has it."""
+        is_theirs = self.kind != self.Kind.EXTERNAL and self.owner_may_approve
+        return is_theirs and self.decision == self.Decision.OPEN
+
 
 def open_approvals() -> models.QuerySet[Approval]:
     return Approval.objects.filter(
@@ -192,28 +195,58 @@ def open_approvals() -> models.QuerySet[Approval]:
     )
 
 
+def current_pause() -> models.QuerySet[Approval]:
+    """The calls that their conversations end in."""
+    return Approval.objects.filter(pending=True, set_aside="")
+
+
+def open_client_calls() -> models.QuerySet[Approval]:
+    return Approval.objects.filter(
+        pending=True, kind=Approval.Kind.CLIENT, decision=Approval.Decision.OPEN
+    )
+
+
 def staff_approvals() -> models.QuerySet[Approval]:
     return open_approvals().filter(owner_may_approve=False)
 
 
-class WaitingPrompt(KitModel):
-    """A committed prompt that waits for its turn. The claim that makes it a run deletes it."""
+class PendingWork(KitModel):
+    """Committed work that waits for its turn. It is deleted as it becomes a run."""
 
-    thread = models.ForeignKey(
-        Thread, models.CASCADE, related_name="waiting_prompts", db_index=False
-    )
+    class Kind(models.IntegerChoices):
+        """In the order in which they go."""
+
+        ATTEMPT = 1, "later attempt"
+        POST = 2, "post"
+        PROMPT = 3, "prompt"
+        # For a browser's tools. Prompts wait for those, so it does not wait for prompts.
+        DEADLINE = 4, "deadline"
+
+    thread = models.ForeignKey(Thread, cascade, related_name="pending_work", db_index=False)
+    kind = models.PositiveSmallIntegerField(choices=Kind, default=Kind.PROMPT, db_default=3)
+    # That of its run.
     client_id = ExactCharField(_("run id"), max_length=128)
-    # Empty until the prompt has passed the middleware, and so counts toward a rate limit.
-    payer = models.CharField(max_length=64, blank=True, db_index=True)
-    passed_middleware = models.BooleanField(default=False)
     created_at = models.DateTimeField(_("created"), default=timezone.now)
-    # While one process starts it, the others leave it alone.
-    taken_until = models.DateTimeField(null=True)
-    input = models.TextField()
+    # By the database's clock.
+    due_at = models.DateTimeField(db_default=Now())
+    # The request of a prompt or an attempt.
+    input = WordsField(needed=True)
+    # A post, or what an attempt goes on from, as Pydantic AI's JSON.
+    messages = WordsField(default="", db_default="", needed=True)
+
+    # Of a prompt. The payer is empty until it has passed, and so counts toward a rate limit.
+    passed_middleware = models.BooleanField(default=False)
+    payer = models.CharField(max_length=64, blank=True, db_index=True)
+    # Of a post, unless the site wrote it.
+    author = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
+    )
+    # Of an attempt. A deadline has the first: the run that paused.
+    previous = models.ForeignKey(Run, models.CASCADE, null=True, related_name="+")
+    checkpoint = WordsField(default="", db_default="", needed=True)
+    stop_requested = models.BooleanField(default=False, db_default=False)
 
     class Meta:
-        verbose_name = _("waiting prompt")
-        verbose_name_plural = _("waiting prompts")
         default_permissions = ()
         constraints = [
             models.UniqueConstraint(fields=["thread", "client_id"], name="ck_waiting_once"),
@@ -222,26 +255,41 @@ class WaitingPrompt(KitModel):
     def __str__(self) -> str:
         return f"{self.thread_id}:{self.pk}"
 
+    @property
+    def needs_middleware(self) -> bool:
+        return self.kind == self.Kind.PROMPT and not self.passed_middleware
 
-class WaitingPost(KitModel):
-    """A committed post that is not yet in the conversation. Its run deletes it."""
+    def run_key(self) -> uuid.UUID:
+        """An attempt has its key already, since watchers are shown it while it waits."""
+        return uuid.UUID(self.client_id) if self.kind == self.Kind.ATTEMPT else uuid.uuid4()
 
-    thread = models.ForeignKey(Thread, models.CASCADE, related_name="waiting_posts", db_index=False)
-    client_id = ExactCharField(_("run id"), max_length=128)
-    author = models.ForeignKey(
-        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
-    )
-    created_at = models.DateTimeField(_("created"), default=timezone.now)
-    # One message, as Pydantic AI's JSON.
-    message = models.TextField()
+    def as_attempt(self) -> Run:
+        """Return the unsaved run that a later attempt becomes."""
+        previous = self.previous
+        assert previous
+        is_retry = previous.status != Run.Status.PAUSED  # Or that only saved a decision.
+        same = ["thread_id", "owner_id", "payer", "account", "agent", "model_choice", "replaces"]
+        return Run(
+            **{name: getattr(previous, name) for name in same},
+            key=self.run_key(),
+            client_id=self.client_id,
+            attempt=previous.attempt + 1 if is_retry else 1,
+            request_id=(previous.request_id or previous.client_id) if is_retry else "",
+            live=True,
+            stop_requested=self.stop_requested,
+            input=self.input,
+            prompt=self.messages,
+            checkpoint=self.checkpoint,
+        )
 
-    class Meta:
-        verbose_name = _("waiting post")
-        verbose_name_plural = _("waiting posts")
-        default_permissions = ()
-        constraints = [
-            models.UniqueConstraint(fields=["thread", "client_id"], name="ck_post_once"),
-        ]
 
-    def __str__(self) -> str:
-        return f"{self.thread_id}:{self.pk}"
+def waiting_attempts() -> models.QuerySet[PendingWork]:
+    return PendingWork.objects.filter(kind=PendingWork.Kind.ATTEMPT).select_related("previous")
+
+
+def waiting_posts() -> models.QuerySet[PendingWork]:
+    return PendingWork.objects.filter(kind=PendingWork.Kind.POST)
+
+
+def waiting_prompts() -> models.QuerySet[PendingWork]:
+    return PendingWork.objects.filter(kind=PendingWork.Kind.PROMPT)

@@ -4,18 +4,20 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from .base import KitModel
+from .cascades import cascade_and_group
 from .threads import Thread
+from .words import WordsField
 
 
 class Passage(KitModel):
     """The words of one turn, folded for searching. Derived from the thread, and never shown."""
 
-    thread = models.ForeignKey(Thread, models.CASCADE, related_name="passages")
+    thread = models.ForeignKey(Thread, cascade_and_group, related_name="passages")
     # Reasoning, tools' words, and what was withdrawn or replaced.
     staff_only = models.BooleanField()
     # Of an archived turn, which no edit changes.
     archived = models.BooleanField(default=False)
-    text = models.TextField()
+    text = WordsField()
 
     class Meta:
         verbose_name = _("search passage")

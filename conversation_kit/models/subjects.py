@@ -1,6 +1,6 @@
 """The link from a thread to the site's object that it is about."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 from django.contrib.contenttypes.fields import GenericRelation
 from django.contrib.contenttypes.models import ContentType
@@ -8,20 +8,7 @@ from django.db import connections, models, router
 from django.db.models import Q, QuerySet, Subquery, Value
 from django.db.models.functions import Cast, Concat, Substr
 
-from conversation_kit.db.managers import PrimaryQuerySet
-
-if TYPE_CHECKING:
-    from .threads import Thread  # noqa: F401
-
 MAX_SUBJECT_KEY_CHARS = 255
-
-
-class ThreadQuerySet(PrimaryQuerySet["Thread"]):
-    """Threads, which can be narrowed to their subjects."""
-
-    def about(self, subjects: models.Model | QuerySet[Any]) -> Self:
-        """Keep the threads about an object, or about any object of a queryset."""
-        return self.filter(being_about(subjects))
 
 
 class ThreadRelation(GenericRelation):

@@ -1,4 +1,4 @@
-"""What was spent outside a run's own requests."""
+"""The ledger of all that was used."""
 
 import uuid
 
@@ -14,12 +14,12 @@ MAX_ACCOUNT_CHARS = 128
 
 
 class Spend(KitModel):
-    """A sub-agent's or a title's usage, or what the site recorded. Its columns are a run's.
+    """What one model used: in a run, with its sub-agents and summaries, or beside any run."""
 
-    A negative row takes a sub-agent's usage off the model of the run that includes it.
-    """
-
+    # That of its run, if it has one.
     key = models.UUIDField(default=uuid.uuid4, editable=False)
+    # 1 in the row of the model that answered, so that a run is counted once.
+    runs = models.PositiveSmallIntegerField(default=0, db_default=0)
     thread = models.ForeignKey(Thread, models.SET_NULL, null=True, related_name="spends")
     owner = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+"
@@ -33,6 +33,8 @@ class Spend(KitModel):
     output_tokens = models.BigIntegerField(_("output tokens"), default=0)
     # In US dollars. NULL when the price is unknown.
     cost = models.DecimalField(_("cost"), max_digits=18, decimal_places=8, null=True)
+    # Whether some of the tokens were not reported by the provider.
+    estimated = models.BooleanField(default=False, db_default=False)
     started_at = models.DateTimeField(_("started"), default=timezone.now)
 
     class Meta:
@@ -47,3 +49,13 @@ class Spend(KitModel):
 
     def __str__(self) -> str:
         return str(self.key)
+
+
+class Usage(Spend):
+    """Gives the admin's usage page its place and its permission."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("usage")
+        verbose_name_plural = _("usage")
+        default_permissions = ("view",)

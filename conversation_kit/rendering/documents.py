@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from django.http import HttpResponse
@@ -12,12 +13,17 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from pydantic_core import to_json
 
-from conversation_kit.history.activities import Activity, StoredDownload, StoredSource
+from conversation_kit.history.activities import Activity, StoredCard, StoredDownload, StoredSource
 from conversation_kit.history.transcript import Entry, File
 from conversation_kit.models import Thread
 from conversation_kit.text.cleaning import database_safe
 
+from . import cards
+from .masking import without_private_marks
+
 MEDIA_TYPES = {"json": "application/json", "md": "text/markdown", "txt": "text/plain"}
+#: Indenting takes many times a text's memory, and nobody reads more than this.
+MAX_INDENTED_CHARS = 500_000
 
 SPEAKERS = {
     "user": _("User"),
@@ -38,6 +44,7 @@ REMARKS = {
     "skipped": _("skipped"),
     "truncated": _("cut off at the model's limit of length"),
     "withdrawn": _("withdrawn"),
+    "later": _("its result follows later"),
 }
 
 # Markdown with which a viewer might fetch or run something: images, HTML, links not to the web.
@@ -59,10 +66,14 @@ def readable(entry: Entry) -> str:
     """Return an entry's text, with a tool's JSON indented and unescaped."""
     if entry.kind in {"call", "result"} and entry.text.startswith(("{", "[")):
         return indented(entry.text)
+    if entry.kind in {"assistant", "reasoning"}:
+        return without_private_marks(database_safe(entry.text))
     return database_safe(entry.text)
 
 
 def indented(text: str) -> str:
+    if len(text) > MAX_INDENTED_CHARS:
+        return database_safe(text)
     try:
         return database_safe(json.dumps(json.loads(text), indent=2, ensure_ascii=False))
     except (ValueError, RecursionError):
@@ -82,6 +93,7 @@ def speaker(entry: Entry) -> str:
 def remarks(entry: Entry) -> list[str]:
     """Return what a reader must know so as not to take an entry at face value."""
     found = [gettext("supplied by the client")] if entry.client_supplied else []
+    found += [gettext("not shown to the user")] if entry.withheld else []
     cut_short = dict.fromkeys(["withdrawn" if entry.withdrawn else entry.outcome, entry.ending])
     return found + [str(REMARKS.get(key, key)) for key in cut_short if key not in {"", "success"}]
 
@@ -96,7 +108,7 @@ def as_markdown(thread: Thread, entries: Sequence[Entry]) -> str:
             is_prose = entry.kind in {"assistant", "reasoning"} and not ACTIVE_MARKDOWN.search(text)
             blocks.append(_quoted(text) if is_prose else _fenced(text))
         blocks += filter(None, map(_activity_line, entry.activities))
-        for file in (file for file in entry.files if not file.is_cited):
+        for file in entry.files:
             label = f"{file.name} {file.url}".strip() or file.media_type
             blocks.append(f"{gettext('File')}: {_inline(label)}")
     return "\n\n".join(blocks) + "\n"
@@ -121,11 +133,17 @@ def _entry(entry: Entry) -> dict[str, Any]:
         "ending": entry.ending,
         "client_supplied": entry.client_supplied,
         "files": [_file(file) for file in entry.files],
-        "activities": entry.activities,
+        "activities": [_activity(activity) for activity in entry.activities],
     }
     always = {"id": entry.id, "kind": entry.kind, "timestamp": entry.timestamp, "text": entry.text}
     always |= {} if entry.author is None else {"author": entry.author}
     return always | {key: value for key, value in optional.items() if value}
+
+
+def _activity(activity: Activity) -> dict[str, Any]:
+    if not isinstance(activity, StoredCard):
+        return asdict(activity)
+    return {"kind": "card"} | cards.for_clients(activity) | {"html": cards.render(activity)}
 
 
 def _activity_line(activity: Activity) -> str:

@@ -27,13 +27,19 @@ UNSPACED = (
 )
 
 # A formula holds no backtick and no delimiter, and ends with its paragraph at the latest.
-_LATEX = r"(?:[^\\$`\n]|\n(?![ \t>]*(?:\n|~~~))|\$(?!\$)|\\[^()\[\]`\n]|\\(?=\n))*"
+_LATEX_PIECE = r"(?:[^\\$`\n]|\n(?![ \t>]*(?:\n|~~~))|\$(?!\$)|\\[^()\[\]`\n]|\\(?=\n))"
+_LATEX = f"{_LATEX_PIECE}*"
 FORMULA = re.compile(
     rf"""
       \\(?<!\\\\) (?:
           \( {_LATEX} \\\)
         | \[ (?![\w\ ,.:#-]*\w\\\]) {_LATEX} \\\]  # But \[1\] is a pair of escaped brackets.
-        | [(\[] (?=\s|\\) {_LATEX}  # Cut short, or still arriving.
+        | (?P<bare> begin (?P<name>\{{\w+\*?\}}) {_LATEX_PIECE}*? \\end(?P=name) )
+        | (?: [(\[] (?=\s|\\) | begin\{{ ) {_LATEX}  # Cut short, or still arriving.
+      )
+    | \$(?<![$\\A-Za-z\d]\$) (?P<single>  # Between two prices there is no sign of maths.
+          (?= [^\s$] ) (?= [^$\n]*[\\^_=] | [A-Za-z]\$ ) (?:[^\\$`\n]|\\[^`\n])+
+          (?<![\s/=,(-]) \$ (?![$A-Za-z\d])
       )
     | \$(?<![$\\]\$)\$ (?!\$) (?:  # Restaurants are priced $$, so it must also look like maths.
           (?!\ *=) (?= [^$\n]*[\\^=] | \ *\n[^$]*\n[ \t>]*\$\$ | [\w(][^$\n|]*[\w)!]\$\$ | \w\$\$ )
@@ -69,6 +75,8 @@ LITERALS = [
         ("\\", r"(?:\b[A-Za-z]:|(?<!\S)\\(?=\\\w))\\[^\s|]*|\\(?<!\\\\)[()]", "\\"),
         # %HOME%\.ssh and ..\..\src
         ("\\.", r"\\(?<=[\w%.]\\)(?=\.[A-Za-z]|\.\.\\)", "\\"),
+        # LaTeX outside a formula: 2\,000 and \{1, 2\}. Markdown never needs these escaped.
+        ("\\", r"\\(?<!\\\\)(?:[,;:{}]|!(?!\[))", "\\"),
         # >5 kg and >= 3
         (">", r"(?<!\S)>(?=[\d=$€£¥])", ">"),
     ]
@@ -98,12 +106,28 @@ EMPHASIS_EDGE = re.compile(
 )
 
 
+#: OpenAI's models cite in marks that only its apps draw. An entity's holds a word of the answer.
+PRIVATE_MARK = re.compile(
+    r"""
+      \ue200entity\ue202\["\w*",\ ?"(?P<word>[^"\n]*)"[^\ue201\n]*\ue201?
+    | \ ?\ue200[a-z_]*(?:\ue202[^\ue201\n]*\ue201?|\Z)
+    | [\ue203\ue204\ue206]
+    | \ ?【\d+(?::\d+)?†[^】\n]{0,200}(?:】|\Z)
+    """,
+    re.VERBOSE,
+)
+
+
+def without_private_marks(text: str) -> str:
+    return text if text.isascii() else PRIVATE_MARK.sub(r"\g<word>", text)
+
+
 def mask(text: str) -> str:
     # At a lone carriage return, the parser can lose the rest of the line.
     text = database_safe(text).replace("\r\n", "\n").replace("\r", " ")
     if not text.isascii():
-        text = RESERVED.sub(REPLACEMENT, text)
-    if "\\" in text or "$$" in text:
+        text = without_private_marks(RESERVED.sub(REPLACEMENT, text))
+    if "\\" in text or "$" in text:
         text = FORMULA.sub(_mask_formula, text)
     for clue, pattern, masks in LITERALS:
         if clue in text:
@@ -134,7 +158,7 @@ def _mask_formula(found: re.Match[str]) -> str:
         masked = "".join(p if n % 2 else p.translate(TO_MASKS) for n, p in enumerate(pieces))
     else:
         masked = found[0].translate(TO_MASKS)
-    is_whole = found[0][2:].endswith(("\\)", "\\]", "$$"))
+    is_whole = found["bare"] or found["single"] or found[0][2:].endswith(("\\)", "\\]", "$$"))
     return f"{FORMULA_MARK}{masked}{FORMULA_MARK}" if is_whole else masked
 
 

@@ -49,9 +49,10 @@ EQUATION_TAG = re.compile(r"\\tag\{([^{}]*)\}")
 
 
 def render_formula(source: str) -> str:
-    """Return HTML for a formula in its two-character delimiters. Bad LaTeX is shown as written."""
-    is_block = not source.startswith(r"\(")
-    math = _convert(source[2:-2], is_block)
+    """Return HTML for a formula in its delimiters. Bad LaTeX is shown as written."""
+    is_block = source.startswith((r"\[", "$$", r"\begin"))
+    edge = 0 if source.startswith(r"\begin") else 2 if is_block or source[0] != "$" else 1
+    math = _convert(source[edge : len(source) - edge], is_block)
     if math is None:
         return f'<span class="ck-verbatim" dir="ltr">{escape(source)}</span>'
     return f"{BLOCK_FORMULA if is_block else INLINE_FORMULA}{math}</span>"

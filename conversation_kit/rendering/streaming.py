@@ -12,6 +12,7 @@ from html import escape
 
 from conversation_kit import markdown
 
+from .direction import RIGHT_TO_LEFT
 from .highlighting import LINE, AnswerHighlighter, highlight
 from .masking import mask
 from .parsing import named, parser
@@ -21,9 +22,10 @@ from .parsing import named, parser
 CREDIT_PER_CHARACTER = 16
 FIRST_CREDIT = 4096
 
-MARKUP = re.compile(r"[\n*_`~\[\])<>|\\&#$]")
+MARKUP = re.compile(r"[\n*_`~\[\])<>|\\&#$†】\ue200-\ue206]")
 # A line whose kind is settled: it has a letter, and is no fence or link definition.
 SETTLED_LINE = re.compile(r"(?!.*(?:```|~~~)|\s*\[).*[^\W\d_]")
+OPEN_MARK = re.compile("\ue200[^\ue201]*$|†[^】]*$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,7 @@ class LiveMarkdown:
         self._head = self._rest = ""
         self._coloured: dict[tuple[str, str], str] = {}
         self._credit = FIRST_CREDIT
-        self._stale = self._in_line = self._in_code = False
+        self._stale = self._in_line = self._in_code = self._runs_right_to_left = False
         #: The length of the open block's text, which is the most that one patch renders.
         self.open_length = 0
 
@@ -61,6 +63,8 @@ class LiveMarkdown:
         self._credit += CREDIT_PER_CHARACTER * len(delta)
         has_markup = "\n" in delta if self._in_code else bool(MARKUP.search(delta))
         self._stale |= has_markup or not self._in_line
+        if not (delta.isascii() or self._in_code or self._runs_right_to_left):
+            self._stale |= bool(RIGHT_TO_LEFT.search(delta))  # The block may turn round.
 
     @property
     def due(self) -> bool:
@@ -129,7 +133,8 @@ class LiveMarkdown:
         self._in_code = html.rpartition("</pre></div>")[2] in {"", "</li></ol>", "</li></ul>"}
         if self._in_code:
             return ""
-        self._in_line &= "|" not in line
+        self._runs_right_to_left = html.rfind(' dir="rtl"') > html.rfind(' dir="auto"')
+        self._in_line &= "|" not in line and not OPEN_MARK.search(line)
         return " " if line.endswith(" ") else ""
 
 

@@ -1,5 +1,6 @@
 """Tidying what no chat will come back for."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from django.db.models import Exists, OuterRef, QuerySet
@@ -7,13 +8,13 @@ from django.utils import timezone
 
 from conversation_kit import runs
 from conversation_kit.concurrency import blocking
-from conversation_kit.conf import conf
 from conversation_kit.db.batches import batches
+from conversation_kit.db.encryption import MissingKey
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.erasure import finish_erasing
-from conversation_kit.files.uploads import unused_uploads
-from conversation_kit.models import Run, Thread, Tombstone
-from conversation_kit.runs.recovery import clear_last_checkpoints, dead_runs
+from conversation_kit.files.uploads import past_attempts, unused_uploads
+from conversation_kit.models import Run, Thread
+from conversation_kit.runs.lifecycle import clear_last_checkpoints, dead_runs
 
 
 def tidy() -> None:
@@ -24,8 +25,8 @@ def tidy() -> None:
     for uploads in batches(unused_uploads()):
         with write_transaction():
             unused_uploads().filter(pk__in=[upload.pk for upload in uploads]).delete()
+    past_attempts().delete()
     finish_erasing()
-    expired_tombstones().delete()
 
 
 def idle_threads(age: timedelta) -> QuerySet[Thread]:
@@ -35,13 +36,10 @@ def idle_threads(age: timedelta) -> QuerySet[Thread]:
     return Thread.objects.filter(~Exists(used), updated_at__lt=cutoff)
 
 
-def expired_tombstones() -> QuerySet[Tombstone]:
-    cutoff = timezone.now() - timedelta(seconds=conf.DELETED_ID_SECONDS)
-    return Tombstone.objects.filter(deleted_at__lt=cutoff, unerased_id="")
-
-
 def settle_dead_run(thread_id: str) -> bool:
-    return blocking.call(_settle_dead_run, thread_id)
+    with suppress(MissingKey):  # It is logged, and the run waits for its key.
+        return blocking.call(_settle_dead_run, thread_id)
+    return False
 
 
 async def _settle_dead_run(thread_id: str) -> bool:

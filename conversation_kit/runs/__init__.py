@@ -1,18 +1,27 @@
-"""Runs. A prompt goes through ``accept``, ``claim``, ``execute`` and ``settle``, in that order.
+"""Runs. ``lifecycle`` has a run's whole life, and the other modules lead up to its steps.
 
-``agent`` calls the site's agent, ``broadcast`` gets a run's ``log`` to those who watch, and
-``dispatch`` starts what nobody is asking for at that moment: retries and waiting prompts.
+``accept`` brings it requests and ``dispatch`` the work that has waited. ``execute`` calls the agent
+between ``advance`` and ``settle``.
 
 This package is the one way in for every transport. It is not public API.
 """
 
-from .accept import start, stop
-from .broadcast.watcher import Handover, QueueChanged, Snapshot, TitleChanged, Update, Watcher
-from .dispatch import serve
+from conversation_kit.broadcast.watcher import (
+    Handover,
+    QueueChanged,
+    Snapshot,
+    TitleChanged,
+    Update,
+    Watcher,
+)
+
+from .accept import request_stop, start, stop
+from .dispatch import deliver_posts, serve, work_off
 from .execute import Runner
 from .hub import Hub, get_hub, nudge
-from .queue import Queued, submit
-from .stopping import request_stop
+from .lifecycle import Queued
+from .queue import post, submit
+from .reordering import promote, withdraw
 
 __all__ = [
     "Handover",
@@ -24,11 +33,16 @@ __all__ = [
     "TitleChanged",
     "Update",
     "Watcher",
+    "deliver_posts",
     "get_hub",
     "nudge",
+    "post",
+    "promote",
     "request_stop",
     "serve",
     "start",
     "stop",
     "submit",
+    "withdraw",
+    "work_off",
 ]

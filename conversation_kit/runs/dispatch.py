@@ -1,50 +1,54 @@
-"""What a server does with nobody asking: settle dead runs, and start retries, posts and prompts.
+"""What happens with nobody asking: dead runs are settled, and pending work is started.
 
-Every server process does this for every thread. Conditional writes pick one winner.
+Every server process does this for every thread. ``lifecycle.advance`` picks one winner.
 """
 
 import asyncio
-import uuid
+import random
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from conversation_kit import history, signals
+from conversation_kit import signals
 from conversation_kit.access import policy
-from conversation_kit.concurrency import blocking
+from conversation_kit.assistants import run_seconds
+from conversation_kit.concurrency import blocking, servers
 from conversation_kit.concurrency.tasks import Outage, Ticker
-from conversation_kit.concurrency.workers import in_database_thread
+from conversation_kit.concurrency.workers import in_database_thread, in_heartbeat_thread
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused, ThreadNotFound
-from conversation_kit.history import ParsedHistory
-from conversation_kit.models import Run, WaitingPrompt, scheduled
+from conversation_kit.models import PendingWork, Run
 from conversation_kit.requests import RunRequest
 
-from . import accept, approvals, inputs, posts, queue, recovery
-from .checkpoints import Checkpoint
-from .claim import Claim
-from .execute import Runner
+from . import accept, deadlines, inputs, lifecycle
+from .announcing import announce_refusal, announce_run
+from .execute import POLL_SECONDS, Runner
 from .hub import Hub, get_hub
-from .settle import announce
 from .warming import warm_up
 
 SWEEP_SECONDS = 1.0
 #: The most threads that one sweep takes on, so that a backlog does not swamp a process.
 THREADS_PER_SWEEP = 50
+THREADS_LOOKED_AT = 2000
 SWEEPS_PER_CLEARING = 30
-#: How long a prompt is left alone after its middleware or the database failed.
-POSTPONEMENT = timedelta(seconds=5)
+#: Refusals that time mends. Work that meets one is put off, by half as long as it has waited.
+PASSING = {"unavailable", "rate_limited"}
+LONGEST_POSTPONEMENT_SECONDS = 10.0
+#: The longest wait for another process to store a post.
+POST_SECONDS = 5.0
 
 
 def serve() -> None:
     """Say that the running loop is a server's. Calling it again changes nothing."""
     if (hub := get_hub()).dispatch is None:
         blocking.use_this_loop()
+        servers.before_shutdown(hub.drain)
         warm_up()
         Dispatcher(hub).start()
 
@@ -55,7 +59,7 @@ class Dispatcher:
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
         #: The threads being moved on, and whether each has changed again meanwhile.
-        self._advancing: dict[str, bool] = {}
+        self._moving: dict[str, bool] = {}
         self._sweeps = 0
         self._ticker = Ticker(hub, SWEEP_SECONDS, self._sweep, lambda: not hub.draining)
         self._outage = Outage("Cannot look for dead runs and waiting prompts")
@@ -66,143 +70,140 @@ class Dispatcher:
         self._ticker.start()
 
     def look_at(self, thread_id: str) -> None:
-        if thread_id not in self._advancing:
-            self.hub.spawn(self._advance_until_settled(thread_id))
-        self._advancing[thread_id] = True
+        if thread_id not in self._moving:
+            self.hub.spawn(self._move_on(thread_id))
+        self._moving[thread_id] = True
 
     async def _sweep(self) -> None:
         self._sweeps += 1
         try:
-            due = await in_database_thread(_due_threads)
+            # Always on the same thread, so that an idle server keeps one connection.
+            due = await in_heartbeat_thread(_due_threads)
             self.hub.contact.made()
             for thread_id in due:
                 self.look_at(thread_id)
             if self._sweeps % SWEEPS_PER_CLEARING == 0:
-                await in_database_thread(_clear_recent_checkpoints)
+                await in_heartbeat_thread(_clear_recent_checkpoints)
         except Exception:
             self._outage.report()
         else:
             self._outage.clear()
 
-    async def _advance_until_settled(self, thread_id: str) -> None:
+    async def _move_on(self, thread_id: str) -> None:
         try:
-            while self._advancing[thread_id] and not self.hub.draining:
-                self._advancing[thread_id] = False
-                if runner := self.hub.runner_on(thread_id) or await self._advance(thread_id):
-                    await asyncio.wait([runner.task])  # A prompt may be waiting behind it.
-                    self._advancing[thread_id] = True
-        except ThreadNotFound:
-            pass
+            while self._moving[thread_id] and not self.hub.draining:
+                self._moving[thread_id] = False
+                await work_off(thread_id)
         except Exception:
             self._outage.report()
         finally:
-            del self._advancing[thread_id]
+            del self._moving[thread_id]
 
-    async def _advance(self, thread_id: str) -> Runner | None:
-        await self.hub.recover(thread_id)
-        if runner := await posts.start_next(self.hub, thread_id):
-            return runner
-        match await in_database_thread(_next_on, thread_id):
-            case Run() as attempt:
-                return await self._take_up(attempt, thread_id)
-            case WaitingPrompt() as prompt:
-                return await self._start(prompt)
-        return None
 
-    async def _take_up(self, attempt: Run, thread_id: str) -> Runner | None:
-        # Read first: whatever fails from here on must not cost the run one of its attempts.
-        if (request := await _request_in(attempt.input, thread_id)) is None:
-            return None
-        opening, past = ParsedHistory.parse(attempt.prompt).messages, request.stored.messages
-        calls = [] if opening else await in_database_thread(approvals.last_pause, thread_id)
-        with self.hub.claiming(attempt.key):
-            if self.hub.draining or not await in_database_thread(_hold, attempt, self.hub.id):
-                return None
-            claim = Claim(
-                run=attempt,
-                request=request,
-                past=past[: history.find_prompt(past, attempt.replaces)]
-                if attempt.replaces
-                else past,
-                opening=opening,
-                calls=calls,
-                earlier=Checkpoint.of(attempt).progress,
-            )
-            return Runner(self.hub, claim).start()
+async def work_off(thread_id: str) -> None:
+    """Run what is due on a thread, in this process, until nothing is."""
+    hub = get_hub()
+    if not hub.runner_on(thread_id):
+        await hub.recover(thread_id)
+    while runner := hub.runner_on(thread_id) or await _start_next(hub, thread_id):
+        await asyncio.wait([runner.task])
 
-    async def _start(self, prompt: WaitingPrompt) -> Runner | None:
-        if (request := await _request_in(prompt.input, prompt.thread_id)) is None:
-            return None
-        request = replace(request, waited=True)
-        try:
-            started = await (accept.commit if prompt.passed_middleware else accept.start)(request)
-        except Refused as refusal:
-            await self._turn_down(prompt, request, refusal)
-            return None
-        assert isinstance(started, Runner)
-        return started
 
-    async def _turn_down(
-        self, prompt: WaitingPrompt, request: RunRequest, refusal: Refused
-    ) -> None:
-        row = WaitingPrompt.objects.filter(pk=prompt.pk)
-        if refusal.code in {"busy", "unavailable"}:
-            is_failing = refusal.code == "unavailable" and not self.hub.draining
-            until = Now() + POSTPONEMENT if is_failing else None
-            await in_database_thread(row.update, taken_until=until)
+async def deliver_posts(thread_id: str) -> None:
+    """Store a thread's posts now, or else after its live answer. This needs no server."""
+    hub, post = get_hub(), PendingWork.Kind.POST
+    while runner := hub.runner_on(thread_id) or await _start_next(hub, thread_id, kind=post):
+        if runner.run.kind == Run.Kind.ANSWER:  # It may be one of its tools that is posting.
+            runner.task.add_done_callback(lambda _: hub.spawn(deliver_posts(thread_id)))
             return
-        if refusal.code == "duplicate":
-            await in_database_thread(row.delete)
-        elif run := await in_database_thread(queue.store_refusal, prompt, request, refusal):
-            await accept.announce_refusal(request, refusal)
-            await announce(signals.run_finished, run=run, thread_id=run.thread_id)
-        self.hub.changed(prompt.thread_id)
+        await asyncio.wait([runner.task])
+    # A server may have taken the post first, and the caller's next prompt would find it busy.
+    elsewhere = Run.objects.filter(thread=thread_id, live=True, kind=Run.Kind.POST)
+    deadline = hub.loop.time() + POST_SECONDS
+    while hub.loop.time() < deadline and await in_database_thread(elsewhere.exists):  # noqa: ASYNC110
+        await asyncio.sleep(POLL_SECONDS)
+    hub.changed(thread_id)
 
 
-async def _request_in(text: str, thread_id: str) -> RunRequest | None:
+async def _start_next(hub: Hub, thread_id: str, **only: int) -> Runner | None:
+    with suppress(ThreadNotFound):
+        while not hub.draining and (work := await in_database_thread(_take, thread_id, only)):
+            if (request := await _request_for(work)) is None:
+                break
+            try:
+                go_on = accept.start if work.needs_middleware else accept.commit
+                started = await go_on(request)
+            except Refused as refusal:
+                if not await _turn_down(hub, work, request, refusal):
+                    break
+            else:
+                assert isinstance(started, Runner)
+                return started
+    return None
+
+
+def _take(thread_id: str, only: dict[str, int]) -> PendingWork | None:
+    work = lifecycle.due().filter(thread=thread_id, **only).first()
+    if work and work.needs_middleware:  # It may have effects, so only one process runs it.
+        untaken = PendingWork.objects.filter(pk=work.pk, due_at__lte=Now())
+        return work if lifecycle.postpone(untaken, conf.LEASE_SECONDS) else None
+    return work
+
+
+async def _request_for(work: PendingWork) -> RunRequest | None:
     """Rebuild a stored request, for whoever owns the thread now, and activate its locale."""
-    stored = inputs.load(text)
-    owner = await in_database_thread(policy.owner_of, thread_id)
-    if stored is None or owner is None:
+    if (owner := await in_database_thread(policy.owner_of, work.thread_id)) is None:
         return None
-    stored.activate_locale()
-    request = stored.as_request(thread_id, owner)
-    return replace(request, stored=await accept.read(request))
+    if work.kind == PendingWork.Kind.POST:
+        request = RunRequest(thread_id=work.thread_id, identity=owner, run_id=work.client_id)
+    elif stored := inputs.load(work.input):
+        stored.activate_locale()
+        request = stored.as_request(work.thread_id, owner)
+    else:
+        return None
+    request = replace(request, stored=await accept.read(request), work=work)
+    is_deadline = work.kind == PendingWork.Kind.DEADLINE
+    return deadlines.with_errors(request, work) if is_deadline else request
 
 
-def _due_attempts() -> QuerySet[Run]:
-    return Run.objects.filter(scheduled(), Q(heartbeat_at__lte=Now()) | Q(stop_requested=True))
+async def _turn_down(hub: Hub, work: PendingWork, request: RunRequest, refusal: Refused) -> bool:
+    """Put off or end work that was refused, and say whether it has left the line."""
+    row, pause = PendingWork.objects.filter(pk=work.pk), 0.0
+    if refusal.code == "duplicate":
+        await in_database_thread(row.delete)
+    elif refusal.code == "busy" or refusal.code in PASSING:
+        if refusal.code in PASSING and not hub.draining:
+            waited = (timezone.now() - work.created_at).total_seconds()
+            pause = min(max(waited / 2, SWEEP_SECONDS), LONGEST_POSTPONEMENT_SECONDS)
+        await in_database_thread(lifecycle.postpone, row, pause)
+        return False
+    else:
+        try:
+            run = await in_database_thread(lifecycle.refuse, work, request, refusal)
+        except Refused as not_its_turn:
+            return await _turn_down(hub, work, request, not_its_turn)
+        await announce_refusal(request, refusal)
+        await announce_run(signals.run_finished, run)
+    hub.changed(work.thread_id)
+    return True
 
 
 def _due_threads() -> list[str]:
-    return list(_due_query(conf.LEASE_SECONDS).all())
+    # By chance, so that threads which cannot be moved on, as for a missing key, starve no others.
+    due = list(_due_query(conf.LEASE_SECONDS).all())
+    return random.sample(due, min(len(due), THREADS_PER_SWEEP))
 
 
 @cache
 def _due_query(lease_seconds: float) -> QuerySet[Any, str]:
     """Built once for a length of lease. Every time in it is the database's."""
-    runs = (recovery.dead_runs() | _due_attempts()).values_list("thread", flat=True)
-    waiting = [rows.values_list("thread", flat=True) for rows in (queue.ready(), posts.ready())]
-    return runs.union(*waiting, all=True)[:THREADS_PER_SWEEP]
-
-
-def _next_on(thread_id: str) -> Run | WaitingPrompt | None:
-    if attempt := _due_attempts().filter(thread=thread_id).first():
-        return attempt
-    if (prompt := queue.ready().filter(thread=thread_id).first()) is None:
-        return None
-    # So that the middleware, which may have effects, runs in one process only.
-    until = Now() + timedelta(seconds=conf.LEASE_SECONDS)
-    untaken = WaitingPrompt.objects.filter(queue.untaken(), pk=prompt.pk)
-    return prompt if untaken.update(taken_until=until) else None
-
-
-def _hold(attempt: Run, holder: uuid.UUID) -> bool:
-    attempt.holder, attempt.started_at = holder, timezone.now()
-    unheld = Run.objects.filter(scheduled(), pk=attempt.pk)
-    return bool(unheld.update(holder=holder, started_at=attempt.started_at, heartbeat_at=Now()))
+    dead, due = (
+        r.values_list("thread", flat=True) for r in (lifecycle.dead_runs(), lifecycle.due())
+    )
+    return dead.union(due, all=True)[:THREADS_LOOKED_AT]
 
 
 def _clear_recent_checkpoints() -> None:
-    since = timezone.now() - timedelta(seconds=conf.MAX_RUN_SECONDS, minutes=5)
-    recovery.clear_last_checkpoints(Run.objects.filter(started_at__gt=since))
+    longest = max([conf.MAX_RUN_SECONDS, *map(run_seconds, conf.AGENTS)])
+    since = timezone.now() - timedelta(seconds=longest, minutes=5)
+    lifecycle.clear_last_checkpoints(Run.objects.filter(started_at__gt=since))

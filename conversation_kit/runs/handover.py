@@ -4,7 +4,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, Value
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 from django.utils.translation import gettext
 
@@ -12,11 +13,11 @@ from conversation_kit import signals
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.identity import User
-from conversation_kit.models import Run, Thread, scheduled
+from conversation_kit.models import Thread
 from conversation_kit.text.cleaning import database_safe
 
+from .accept import request_stop
 from .hub import nudge
-from .stopping import request_stop
 
 MAX_REASON_CHARS = 500
 
@@ -24,26 +25,29 @@ MAX_REASON_CHARS = 500
 def hand_over(thread_id: str, reason: str) -> None:
     reason = database_safe(reason)[:MAX_REASON_CHARS]
     fields = {"handover_reason": reason, "handed_over_at": timezone.now()}
-    if _change(thread_id, Q(handover=""), Thread.Handover.WAITING, **fields):
-        Run.objects.filter(scheduled(), thread=thread_id).update(stop_requested=True)
+    _change(thread_id, Q(handover=""), Thread.Handover.WAITING, **fields)
 
 
-def take_over(thread_id: str, by: User, name: str) -> None:
-    fields = {"taken_by_name": name, "handed_over_at": timezone.now()}
-    if _change(thread_id, Q(taken_by=None), Thread.Handover.TAKEN, by, **fields):
+def take_over(thread_id: str, by: User, name: str, instead_of: User) -> bool:
+    """``handed_over_at`` stays as it is: it says since when a person has been asked for."""
+    is_free = Q(taken_by=None) | (Q(taken_by=instead_of) & ~Q(taken_by=by))
+    if _change(thread_id, is_free, Thread.Handover.TAKEN, by, taken_by_name=name):
         request_stop(thread_id)
-    elif not Thread.objects.filter(pk=thread_id, taken_by=by).exists():
+        return True
+    if not Thread.objects.filter(pk=thread_id, taken_by=by).exists():
         raise Refused("busy", gettext("Someone else has taken this chat over."))
+    return False
 
 
-def hand_back(thread_id: str) -> None:
+def hand_back(thread_id: str) -> bool:
     fields = {"handover_reason": "", "handed_over_at": None, "taken_by_name": ""}
-    _change(thread_id, ~Q(handover=""), "", **fields)
+    return _change(thread_id, ~Q(handover=""), "", **fields)
 
 
 def release(person: User) -> None:
     """Have the threads that a person has taken wait for someone else."""
-    fields = {"taken_by_name": "", "handed_over_at": timezone.now()}
+    since = Coalesce("handed_over_at", Value(timezone.now()))
+    fields = {"taken_by_name": "", "handed_over_at": since}
     for thread_id in Thread.objects.filter(taken_by=person.pk).values_list("pk", flat=True):
         with suppress(ThreadNotFound):
             _change(thread_id, Q(taken_by=person.pk), Thread.Handover.WAITING, **fields)

@@ -5,26 +5,29 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from functools import partial
 
+from channels.db import aclose_old_connections
 from django.utils.translation import gettext
 
-from conversation_kit.concurrency import servers
-from conversation_kit.concurrency.forking import abandon, reset_in_child
+from conversation_kit.agent.claims import Claim
+from conversation_kit.broadcast.broadcaster import Broadcaster
+from conversation_kit.broadcast.relay import Notice, Relay
+from conversation_kit.broadcast.watcher import Watcher
+from conversation_kit.concurrency.forking import leave_to_parent, reset_in_child
+from conversation_kit.concurrency.sharing import working_for
 from conversation_kit.concurrency.tasks import Background
 from conversation_kit.conf import conf
 from conversation_kit.exceptions import Refused
 from conversation_kit.identity import Identity
 from conversation_kit.models import Run
 
-from .broadcast.broadcaster import Broadcaster
-from .broadcast.relay import Notice, Relay
-from .broadcast.watcher import Watcher
+from . import titles
+from .announcing import announce_message
+from .execute import Runner
 from .leases import Heartbeat
+from .queue import waiting_on
 from .recovery import Contact, recover
-
-if TYPE_CHECKING:
-    from .execute import Runner
 
 #: After the grace period, how long the runs that are left get to be stored.
 LAST_WRITE_SECONDS = 5.0
@@ -45,13 +48,21 @@ class Hub(Background):
         self.contact = Contact()
         self.relay = Relay(self, self._hear)
         self.heartbeat = Heartbeat(self.id, self)
-        self.broadcaster = Broadcaster(self, self.relay, self.recover)
+        self.broadcaster = Broadcaster(self, self.relay, self.recover, waiting_on)
 
     def start(self) -> None:
         self.relay.start()
-        servers.before_shutdown(self.drain)
 
-    def runner_on(self, thread_id: str) -> "Runner | None":
+    def run(self, claim: Claim) -> Runner:
+        """Set a committed run going, in a task that outlives whoever asked."""
+        log = self.broadcaster.log_for(claim.run, claim.request.thread_id, claim.opening)
+        self.runners.add(runner := Runner(claim, log, self.heartbeat, self))
+        self.broadcaster.introduce(log, runner.request)
+        with working_for(claim.run.payer, log.thread_id):
+            runner.task = self.spawn(self._execute(runner), localized=True)
+        return runner
+
+    def runner_on(self, thread_id: str) -> Runner | None:
         runners = tuple(self.runners)  # Another thread may be asking.
         return next((runner for runner in runners if runner.log.thread_id == thread_id), None)
 
@@ -97,6 +108,22 @@ class Hub(Background):
         """Refuse new runs, give live ones a grace period, then settle them."""
         self.draining = self.draining or self.spawn(self._drain())
         return self.draining
+
+    async def _execute(self, runner: Runner) -> None:
+        changed = partial(self.changed, runner.log.thread_id)
+        try:
+            await runner.execute()
+        finally:
+            self.runners.discard(runner)
+            self.broadcaster.let_go(runner.log)
+        if runner.stored:
+            titles.begin(self, runner.run, runner.request, runner.stored.messages, changed)
+            # Only now that the thread is free, since a receiver may post to it.
+            await announce_message(runner.run, runner.claim.opening)
+        if runner.run.retried:
+            changed()
+        if runner.call.hooks.tools:  # A tool's async ORM calls leave their connection open.
+            await aclose_old_connections()
 
     async def _drain(self) -> None:
         grace_ends = self.loop.time() + conf.SHUTDOWN_SECONDS
@@ -151,5 +178,5 @@ def nudge(thread_id: str) -> None:
 
 @reset_in_child
 def _forget_hubs() -> None:
-    abandon(_hubs.copy())
+    leave_to_parent(_hubs.copy())
     _hubs.clear()

@@ -33,13 +33,14 @@ class Fields(BaseModel):
     attachments: list[uuid.UUID] = []
     replace: str = ""
     retry: bool = False
+    keep_context: bool = False
     tools: list[Tool] = []
     context: list[Context] = []
     state: JsonValue = None
 
 
 class RunInput(BaseModel):
-    """The value of ``Run.input`` and ``WaitingPrompt.input``. Decisions have rows of their own."""
+    """The value of ``Run.input`` and ``PendingWork.input``. Decisions have rows of their own."""
 
     version: Literal[1]
     request: Fields
@@ -54,6 +55,10 @@ class RunInput(BaseModel):
     language: str | None = None
     time_zone: str = ""
     script_prefix: str = "/"
+
+    @property
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True, by_alias=True)
 
     def as_request(self, thread_id: str, owner: Identity) -> RunRequest:
         fields: dict[str, Any] = dict(self.request)
@@ -92,7 +97,7 @@ def dump(request: RunRequest) -> str:
             language=locale.language,
             time_zone=str(locale.time_zone),
             script_prefix=locale.script_prefix,
-        ).model_dump_json(exclude_defaults=True, by_alias=True)
+        ).text
     except ValueError:
         logger.debug("The request %s cannot be stored, so it runs only once", request.run_id)
         return ""

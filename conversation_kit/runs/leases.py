@@ -3,18 +3,18 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import Error as DatabaseError
-from django.db.models import Case, F, QuerySet, TextField, Value, When
-from django.db.models.functions import Now
 
+from conversation_kit.billing.recording import Use
 from conversation_kit.concurrency.tasks import Background, Outage, Ticker
 from conversation_kit.concurrency.workers import in_heartbeat_thread
-from conversation_kit.db.transactions import write_transaction
 from conversation_kit.models import Run
+
+from . import lifecycle
 
 logger = logging.getLogger("conversation_kit")
 
@@ -34,19 +34,11 @@ class Lease:
     #: Grows whenever ``checkpoint`` would change.
     revision: Callable[[], int]
     checkpoint: Callable[[], str]
+    used: Callable[[], Sequence[Use]]
     halt: Callable[..., Any]
     saved_revision: int = 0
     rejections: int = 0
     lost: bool = False
-
-
-def holding(holder: uuid.UUID | None) -> dict[str, Any]:
-    """Match the runs that a process may still write to. Every write to a live run does."""
-    return {"live": True, "holder": holder}
-
-
-def _held_by(holder: uuid.UUID | None) -> QuerySet[Run]:
-    return Run.objects.filter(**holding(holder))
 
 
 class Heartbeat:
@@ -89,9 +81,10 @@ class Heartbeat:
         revisions = {lease: lease.revision() for lease in leases}
         changed = [lease for lease in leases if lease.saved_revision < revisions[lease]]
         batch, alone = _shared_out({lease.run: lease.checkpoint() for lease in changed})
+        used = {lease.run: uses for lease in changed if (uses := lease.used())}
         try:
             renewed, stops = await in_heartbeat_thread(
-                _renew, self.holder, [lease.run for lease in leases], batch
+                lifecycle.renew, self.holder, [lease.run for lease in leases], batch, used
             )
         except DatabaseError:
             self._outage.report()
@@ -108,9 +101,10 @@ class Heartbeat:
                 lease.saved_revision, lease.rejections = revisions[lease], 0
 
     async def _save_alone(self, lease: Lease, checkpoint: str) -> bool:
-        held = _held_by(self.holder).filter(pk=lease.run)
         try:
-            return bool(await in_heartbeat_thread(held.update, checkpoint=checkpoint))
+            return await in_heartbeat_thread(
+                lifecycle.save_checkpoint, self.holder, lease.run, checkpoint
+            )
         except DatabaseError as error:
             if not lease.rejections:
                 logger.warning(
@@ -128,23 +122,3 @@ def _shared_out(checkpoints: Mapping[int, str]) -> tuple[dict[int, str], dict[in
         room -= len(text)
         (batch if room >= 0 else alone)[run] = text
     return batch, alone
-
-
-def _renew(
-    holder: uuid.UUID, runs: Collection[int], checkpoints: Mapping[int, str]
-) -> tuple[set[int], dict[int, bool]]:
-    """Return the runs that were written to, and the stop flag of each that is still held."""
-    held = _held_by(holder).filter(pk__in=runs)
-    flags = held.values_list("pk", "stop_requested")
-    with write_transaction():
-        # Skipping locked rows: one slow deletion must not cost every other run its lease.
-        stops = dict(flags.select_for_update(skip_locked=True))
-        renewed = set(stops)
-        texts = [When(pk=run, then=Value(text)) for run, text in checkpoints.items()]
-        Run.objects.filter(pk__in=renewed).update(
-            heartbeat_at=Now(),
-            checkpoint=Case(*texts, default=F("checkpoint"), output_field=TextField()),
-        )
-        if len(renewed) < len(runs):
-            stops = dict(flags.all())
-    return renewed, stops

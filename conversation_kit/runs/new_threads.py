@@ -9,13 +9,12 @@ from django.utils.translation import gettext
 
 from conversation_kit.access import policy, subjects
 from conversation_kit.conf import conf
-from conversation_kit.db import statements
+from conversation_kit.conversations.backends import get_backend
 from conversation_kit.db.transactions import kit_connection, write_transaction
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.models import Thread, Tombstone
 from conversation_kit.models.subjects import columns_for
 from conversation_kit.requests import RunRequest
-from conversation_kit.storage.backends import get_backend
 
 
 def create_thread(request: RunRequest, title: str) -> Thread:
@@ -28,7 +27,7 @@ def create_thread(request: RunRequest, title: str) -> Thread:
         title=title,
         **columns_for(request.subject),
     )
-    statements.insert(thread)
+    thread.save(force_insert=True)
     # Afterwards, since the insert has waited for a deletion in progress.
     if Tombstone.covers(request.thread_id):
         raise ThreadNotFound(request.thread_id)
@@ -38,10 +37,7 @@ def create_thread(request: RunRequest, title: str) -> Thread:
 @contextmanager
 def own_or_new(request: RunRequest, title: str = "") -> Iterator[Thread]:
     """Find or make a request's thread, in a transaction that is the caller's if they have one."""
-    connection = kit_connection()
-    # The kit's own kind of transaction would leave its timeout on the caller's.
-    nested = connection.in_atomic_block
-    with transaction.atomic(connection.alias) if nested else write_transaction():
+    with write_transaction():
         thread = _found_or_made(request, title)
         policy.check_owns(request.thread_id, request.identity, thread)
         subjects.subject_for(request, thread)

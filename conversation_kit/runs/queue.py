@@ -1,144 +1,59 @@
-"""Prompts that wait for their thread's live run, its open calls, or a process to serve them."""
+"""What the site's own code leaves for a thread, and the waiting prompts as people see them."""
 
-from dataclasses import dataclass, replace
-from datetime import datetime
+import uuid
+from contextlib import suppress
+from dataclasses import replace
 
-from django.db import IntegrityError
-from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.db.models.functions import Now
-from django.utils import timezone
-from django.utils.translation import gettext
-from pydantic_ai.messages import ModelRequest, UserPromptPart
+from django.db import transaction
 
 from conversation_kit import history
-from conversation_kit.conf import conf
-from conversation_kit.db.transactions import write_transaction
-from conversation_kit.exceptions import Refused, busy, duplicate
-from conversation_kit.files import attachments
-from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, WaitingPost, WaitingPrompt
+from conversation_kit.broadcast.watcher import Waiting
+from conversation_kit.db.transactions import kit_connection
+from conversation_kit.exceptions import Refused, duplicate
+from conversation_kit.history import asides
+from conversation_kit.identity import User
+from conversation_kit.middleware import screening
+from conversation_kit.models import PendingWork, Thread
+from conversation_kit.models.runs import waiting_prompts
 from conversation_kit.requests import RunRequest
-from conversation_kit.text.cleaning import database_safe
 
-from . import inputs
+from . import inputs, lifecycle
 from .new_threads import own_or_new
-
-
-@dataclass(frozen=True, slots=True)
-class Queued:
-    """The answer to a request whose prompt is committed, and waits."""
-
-    run_id: str
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Waiting:
-    """A waiting prompt, as people are shown it."""
-
-    number: int
-    run_id: str
-    prompt: str
-    file_count: int
-    since: datetime
-
-
-def waiting_on(thread_id: str) -> list[Waiting]:
-    return [_shown(row) for row in _prompts(thread_id)]
-
-
-def has_prompts(request: RunRequest) -> bool:
-    return _prompts(request.thread_id).exists()
-
-
-def join(request: RunRequest, stored_input: str) -> Queued:
-    """Add a prompt that has passed the middleware, under the claim's lock."""
-    # Now, so that a bad id is refused at once, and the uploads do not expire meanwhile.
-    attachments.attach(request.attachments, request.thread_id, request.identity)
-    _add(request, input=stored_input, payer=request.identity.payer, passed_middleware=True)
-    return Queued(request.run_id)
-
-
-def leave(request: RunRequest, is_taken: bool) -> None:
-    """Take a prompt out for its run, under the claim's lock. It may have been withdrawn."""
-    if is_taken or not _prompts(request.thread_id).filter(client_id=request.run_id).delete()[0]:
-        raise busy()
 
 
 def submit(request: RunRequest) -> None:
     """Add a prompt that has yet to pass the middleware, in the caller's transaction if any."""
+    request = replace(request, prompt=screening.screened_text(request, request.prompt, "prompt"))
     with own_or_new(request) as thread:
         if thread.runs.filter(client_id=request.run_id).exists():
             raise duplicate()
-        _add(request, input=inputs.dump(replace(request, agent=thread.agent)))
+        stored = inputs.dump(replace(request, agent=thread.agent))
+        lifecycle.enqueue(PendingWork(thread=thread, client_id=request.run_id, input=stored))
 
 
-def store_refusal(prompt: WaitingPrompt, request: RunRequest, refusal: Refused) -> Run | None:
-    """Keep a failed run and, for staff only, the words that the middleware did not let in."""
-    with write_transaction():
-        thread = Thread.objects.filter(pk=prompt.thread_id).select_for_update()
-        if not thread.values_list("pk"):
-            return None
-        if Run.objects.filter(thread=prompt.thread_id, live=True).exists():
-            # A thread's runs are told in the order of their keys, each after the one before it.
-            WaitingPrompt.objects.filter(pk=prompt.pk).update(taken_until=None)
-            return None
-        if not WaitingPrompt.objects.filter(pk=prompt.pk).delete()[0]:
-            return None
-        run: Run = Run.objects.create(
-            thread_id=prompt.thread_id,
-            client_id=prompt.client_id,
-            owner_id=request.user.pk,
-            agent=request.agent,
-            status=Run.Status.FAILED,
-            error_code=database_safe(refusal.code)[:32],
-            error=database_safe(str(refusal.message)),
-            finished_at=timezone.now(),
-        )
-        words = ModelRequest([UserPromptPart(request.prompt)], run_id=str(run.key))
-        ArchivedTurn.objects.create(
-            thread_id=prompt.thread_id,
-            reason=ArchivedTurn.Reason.REFUSED,
-            position=len(request.stored.messages),
-            messages=history.dump([words]),
-        )
-    return run
-
-
-def ready() -> QuerySet[WaitingPrompt]:
-    """The first prompt of each thread that is free, unless a process is starting it."""
-    thread = OuterRef("thread")
-    return WaitingPrompt.objects.filter(
-        untaken(),
-        ~Exists(WaitingPrompt.objects.filter(thread=thread, pk__lt=OuterRef("pk"))),
-        ~Exists(Run.objects.filter(thread=thread, live=True)),
-        ~Exists(WaitingPost.objects.filter(thread=thread)),  # Posts go first.
-        ~Exists(Approval.objects.filter(thread=thread, pending=True, thread__handover="")),
+def post(thread: Thread, text: str, post_id: str, author: User, name: str) -> bool:
+    """Add a post in the caller's transaction, and say if it is new. Only then it becomes a run."""
+    work = PendingWork(
+        thread=thread,
+        kind=PendingWork.Kind.POST,
+        # No client's id has a space, so none can take a post's.
+        client_id=f"post {uuid.uuid5(uuid.NAMESPACE_OID, post_id)}",
+        author=author,
+        messages=history.dump([asides.post(text, name)]),
     )
+    with suppress(Refused), transaction.atomic(kit_connection().alias):
+        lifecycle.enqueue(work)
+        # Only now, or an earlier one could leave the line in between.
+        return not thread.runs.filter(client_id=work.client_id).exists()
+    return False
 
 
-def untaken() -> Q:
-    return Q(taken_until=None) | Q(taken_until__lt=Now())
+def waiting_on(thread_id: str) -> list[Waiting]:
+    prompts = waiting_prompts().filter(thread=thread_id)
+    return [_shown(row) for row in prompts.order_by("pk")]
 
 
-def _prompts(thread_id: str) -> QuerySet[WaitingPrompt]:
-    return WaitingPrompt.objects.filter(thread=thread_id).order_by("pk")
-
-
-def _add(request: RunRequest, **fields: object) -> None:
-    waiting = list(_prompts(request.thread_id).values_list("client_id", flat=True))
-    if request.run_id in waiting:
-        raise duplicate()
-    if len(waiting) >= conf.MAX_WAITING_PROMPTS:
-        message = gettext("Too many messages are waiting. Wait for an answer, or withdraw one.")
-        raise Refused("rate_limited", message)
-    try:
-        WaitingPrompt.objects.create(
-            thread_id=request.thread_id, client_id=request.run_id, **fields
-        )
-    except IntegrityError:  # ``submit`` holds no lock, which would last as long as its caller.
-        raise duplicate() from None
-
-
-def _shown(row: WaitingPrompt) -> Waiting:
+def _shown(row: PendingWork) -> Waiting:
     stored = inputs.load(row.input)
     return Waiting(
         number=row.pk,

@@ -1,30 +1,30 @@
-"""Settling the run of a process that has gone silent."""
+"""Finding that a run's process has gone silent, and how that run ended."""
 
 import logging
 import math
 import time
 import uuid
 from collections.abc import Collection
-from datetime import timedelta
+from dataclasses import replace
 
-from django.db.models import QuerySet
-from django.db.models.functions import Now
-from django.utils import timezone
-
+from conversation_kit import signals
+from conversation_kit.broadcast.checkpoints import Progress
 from conversation_kit.concurrency.workers import in_database_thread
 from conversation_kit.conf import conf
-from conversation_kit.models import Approval, Run, lease_lapsed, scheduled
+from conversation_kit.history import ParsedHistory
+from conversation_kit.models import Run
+from conversation_kit.models.runs import current_pause
 
-from .checkpoints import Checkpoint
-from .ending import Ending
-from .settle import settle
+from . import lifecycle
+from .announcing import announce_message, announce_run
+from .changes import Ending
 
 logger = logging.getLogger("conversation_kit")
 
-#: How long a settled run keeps its last checkpoint for watchers that poll.
-LAST_CHECKPOINT_LIFETIME = timedelta(seconds=30)
 #: How much longer than this process another may take to find that the database is back.
 RECONNECT_SECONDS = 3.0
+#: How often a save has to fail, between writes that succeed, to count as one that never will.
+SAVE_TRIES = 3
 
 
 class Contact:
@@ -50,40 +50,40 @@ class Contact:
         return time.monotonic() - self._last > conf.LEASE_SECONDS
 
 
-def dead_runs() -> QuerySet[Run]:
-    return Run.objects.filter(lease_lapsed(), ~scheduled(), live=True)
-
-
 async def recover(thread_id: str, holder: uuid.UUID, sparing: Collection[uuid.UUID] = ()) -> bool:
     """Settle the thread's live run from its checkpoint if it is dead, and say whether it was."""
-    run = await in_database_thread(_take_over, thread_id, holder, list(sparing))
+    run = await in_database_thread(lifecycle.reclaim, thread_id, holder, list(sparing))
     if run is None:
         return False
     logger.warning("Run %s on thread %s lost its process; settling it", run, thread_id)
-    progress = Checkpoint.of(run).progress
-    pending = Approval.objects.filter(thread=thread_id, pending=True)
-    if await in_database_thread(pending.exists):  # It left the pause as it was.
-        ending = Ending(status=Run.Status.PAUSED)
-    elif run.kind != Run.Kind.ANSWER:
-        ending = Ending(status=Run.Status.FINISHED)
-    elif run.stop_requested:
-        ending = Ending(status=Run.Status.STOPPED, progress=progress)
-    else:
-        ending = Ending(status=Run.Status.INTERRUPTED, cause="interrupted", progress=progress)
-    await settle(run, ending)
+    opening = ParsedHistory.parse(run.prompt).messages
+    await _settle_somehow(run, await in_database_thread(_ending_of, run))
+    if not run.live:
+        await announce_run(signals.run_finished, run)
+        await announce_message(run, opening)
     return True
 
 
-def clear_last_checkpoints(runs: QuerySet[Run]) -> None:
-    settled = runs.filter(live=None, finished_at__lt=timezone.now() - LAST_CHECKPOINT_LIFETIME)
-    settled.exclude(checkpoint="").update(checkpoint="")
+def _ending_of(run: Run) -> Ending:
+    if current_pause().filter(thread=run.thread_id).exists():
+        return Ending(status=Run.Status.PAUSED)  # It left the pause as it was.
+    if run.kind != Run.Kind.ANSWER:
+        return Ending(status=Run.Status.FINISHED)
+    progress = lifecycle.last_progress(run)
+    if run.stop_requested:
+        return Ending(status=Run.Status.STOPPED, progress=progress)
+    return Ending(status=Run.Status.INTERRUPTED, cause="interrupted", progress=progress)
 
 
-def _take_over(thread_id: str, holder: uuid.UUID, sparing: list[uuid.UUID]) -> Run | None:
-    dead = dead_runs().filter(thread=thread_id)
-    run = dead.first()
-    if run is None or run.key in sparing:
-        return None
-    if not dead.filter(pk=run.pk).update(holder=holder, heartbeat_at=Now()):
-        return None
-    return Run.objects.filter(pk=run.pk, live=True).first()
+async def _settle_somehow(run: Run, ending: Ending) -> None:
+    """Words that the conversation will not take go to the archive, and the thread is free."""
+    apart = replace(ending, unsavable=True)
+    question_alone = replace(apart, progress=Progress(used=ending.progress.used))
+    for each in [*[ending] * SAVE_TRIES, *[apart] * SAVE_TRIES]:
+        try:
+            await lifecycle.settle(run, each)
+            return
+        except Exception:
+            logger.warning("Could not store run %s", run, exc_info=True)
+            await in_database_thread(lifecycle.renew, run.holder, [run.pk], {}, {})  # An outage.
+    await lifecycle.settle(run, question_alone)

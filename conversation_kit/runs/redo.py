@@ -1,7 +1,9 @@
 """Asking a stored question again. Nothing replaces a turn unless it succeeds, or what was done."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import takewhile
 
 from django.utils.translation import gettext
 from pydantic_ai.messages import ModelMessage, ModelResponse, UserContent
@@ -9,12 +11,17 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, UserContent
 from conversation_kit import history
 from conversation_kit.exceptions import Refused
 from conversation_kit.history import asides, transcript
-from conversation_kit.history.steps import Step, may_have_run, results_after, results_in, steps_in
+from conversation_kit.history.steps import (
+    Step,
+    is_late,
+    may_have_run,
+    results_after,
+    results_in,
+    steps_in,
+)
 from conversation_kit.models import Approval
 from conversation_kit.models.runs import CUT_SHORT
 from conversation_kit.requests import RunRequest
-
-from . import approvals
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -25,8 +32,12 @@ class Redo:
     index: int
     text: str
     files: Sequence[UserContent]
-    #: The steps that the new answer goes on from.
-    steps: Sequence[Step]
+    #: The steps that stay although their question goes. They are told as done earlier.
+    before: Sequence[Step]
+    #: The steps of this very question that the new answer goes on from.
+    after: Sequence[Step]
+    #: The times of the responses that go. Their calls' ids would not tell them from earlier ones.
+    responses: Collection[datetime]
     #: The results of calls that were waiting when the question was put to a person.
     owed: Sequence[ModelMessage]
 
@@ -51,9 +62,16 @@ def redo_of(request: RunRequest, resent: int | None) -> Redo | None:
     is_retry = is_same and (_was_cut_short(messages) or not request.replace)
     steps = [step for step in steps_in(messages[index:]) if results_in(step)]
     kept = steps if is_retry else _lasting(steps, request.thread_id)
-    owed = [*results_after(messages, index)] if asides.is_aside(messages[index]) else []
-    closed = [_closed(step, request) for step in kept]
-    return Redo(index=index, text=text, files=files, steps=closed, owed=owed)
+    own = _own_responses(messages, index) if request.prompt.strip() in {"", text.strip()} else ()
+    return Redo(
+        index=index,
+        text=text,
+        files=files,
+        before=[step for step in kept if id(step[0]) not in own],
+        after=[step for step in kept if id(step[0]) in own],
+        responses=() if is_retry else _times_of_responses(messages[index:]),
+        owed=[*results_after(messages, index)] if asides.is_aside(messages[index]) else [],
+    )
 
 
 def find_resent(request: RunRequest) -> int | None:
@@ -65,7 +83,8 @@ def find_resent(request: RunRequest) -> int | None:
 
 def replaces_though_cut_short(old: Sequence[ModelMessage], new: Sequence[ModelMessage]) -> bool:
     """Whether a retry that failed too has got at least as far as the turn that it retried."""
-    if not (_was_cut_short(old) and _latest(old) == 0):
+    # After a late step, the ending is that step's. The question may have had its whole answer.
+    if not (_was_cut_short(old) and _latest(old) == 0) or any(map(is_late, old)):
         return False
     index = _latest(new)
     if index is None or transcript.words_and_files(old[0]) != transcript.words_and_files(
@@ -82,9 +101,13 @@ def _has_new_step(old: Sequence[ModelMessage], new: Sequence[ModelMessage]) -> b
 
 def without(old: Sequence[ModelMessage], new: Sequence[ModelMessage]) -> list[ModelMessage]:
     """Return a redo's messages without the steps that it carried over from the old turns."""
-    known = {message.timestamp for message in old if isinstance(message, ModelResponse)}
+    known = _times_of_responses(old)
     carried = {id(m) for step in steps_in(new) if step[0].timestamp in known for m in step}
     return [message for message in new if id(message) not in carried]
+
+
+def _times_of_responses(messages: Sequence[ModelMessage]) -> set[datetime]:
+    return {message.timestamp for message in messages if isinstance(message, ModelResponse)}
 
 
 def _refuse_if_stale(messages: Sequence[ModelMessage], latest: str) -> None:
@@ -95,7 +118,7 @@ def _refuse_if_stale(messages: Sequence[ModelMessage], latest: str) -> None:
 
 
 def _lasting(steps: Sequence[Step], thread_id: str) -> list[Step]:
-    """Return the steps with a call that was approved or is destructive, and may have run."""
+    """Return the steps that came late, or ran a call that was approved or is destructive."""
     if not steps:
         return []
     # Messages that were stored before they were marked are known by their approvals.
@@ -105,16 +128,19 @@ def _lasting(steps: Sequence[Step], thread_id: str) -> list[Step]:
     for response, *results in steps:
         ran = (result.tool_call_id for result in results_in(results) if may_have_run(result))
         is_marked = any(history.marks(message).get("lasting") for message in results)
-        if is_marked or any((response.run_id, call) in approved for call in ran):
+        if (
+            is_marked
+            or is_late(response)
+            or any((response.run_id, call) in approved for call in ran)
+        ):
             lasting.append([response, *results[:-1], history.marked(results[-1], lasting=True)])
     return lasting
 
 
-def _closed(step: Step, request: RunRequest) -> Step:
-    """Answer the calls of a step that the thread is still paused on."""
-    if not (calls := history.unanswered_calls(step)):
-        return step
-    return [*step, history.closing_results(calls, approvals.moved_on(request.stored.pending))]
+def _own_responses(messages: Sequence[ModelMessage], index: int) -> set[int]:
+    """Return the ``id()`` of each message that answers the question at an index."""
+    turn = takewhile(lambda message: not history.prompt_of(message), messages[index + 1 :])
+    return {id(message) for message in turn if not is_late(message)}
 
 
 def _was_cut_short(messages: Sequence[ModelMessage]) -> bool:

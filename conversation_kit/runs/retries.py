@@ -10,12 +10,13 @@ from django.db.models.functions import Now
 from pydantic_ai.messages import ModelMessage, ModelResponse, NativeToolCallPart
 
 from conversation_kit import history
+from conversation_kit.assistants import run_seconds
+from conversation_kit.broadcast.checkpoints import OUTPUT, Checkpoint, Progress
 from conversation_kit.conf import conf
 from conversation_kit.history import steps
-from conversation_kit.models import Run
+from conversation_kit.models import PendingWork, Run
 
 from . import inputs
-from .checkpoints import OUTPUT, Checkpoint, Progress
 
 #: The pause after a first attempt that the provider failed. It doubles with each.
 BACKOFF_SECONDS = 1.0
@@ -25,7 +26,7 @@ BACKOFF_SECONDS = 1.0
 class Retry:
     """The next attempt, not yet saved, and the messages that it leaves behind."""
 
-    run: Run
+    work: PendingWork
     abandoned: Sequence[ModelMessage]
 
 
@@ -39,28 +40,24 @@ def plan(
     stored = inputs.load(run.input)
     if not (stored and stored.request.retry) or run.attempt > conf.MAX_RUN_RETRIES:
         return None
+    late, written = steps.split_late(written)
+    past = [*past, *late]
     kept = written[: _finished(written, progress)]
     abandoned = written[len(kept) :]
-    if pause > conf.MAX_RUN_SECONDS or not is_safe_to_repeat(past, kept, abandoned, progress):
+    if pause > run_seconds(run.agent) or not is_safe_to_repeat(past, kept, abandoned, progress):
         return None
-    key = uuid.uuid4()
-    attempt = Run(
-        key=key,
-        thread_id=run.thread_id,
+    key, unanswered = uuid.uuid4(), history.unanswered_calls([*past, *kept])
+    effects = {call.tool_call_id: progress.effect_of(call.tool_call_id) for call in unanswered}
+    begun = {call: effect for call, effect in effects.items() if effect}
+    attempt = PendingWork(
+        thread_id=str(run.thread_id),
+        kind=PendingWork.Kind.ATTEMPT,
         client_id=str(key),
-        attempt=run.attempt + 1,
-        request_id=run.request_id or run.client_id,
-        owner_id=run.owner_id,
-        payer=run.payer,
-        account=run.account,
-        agent=run.agent,
-        model_choice=run.model_choice,
-        replaces=run.replaces,
-        live=True,
-        heartbeat_at=Now() + timedelta(seconds=pause),
+        previous_id=run.pk,
+        due_at=Now() + timedelta(seconds=pause),
         input=run.input,
-        prompt=history.dump([_handed_on(message, str(key)) for message in kept]),
-        checkpoint=Checkpoint(Progress(begun=progress.begun)).dump(),
+        messages=history.dump([_handed_on(message, str(key)) for message in [*late, *kept]]),
+        checkpoint=Checkpoint(Progress(begun=begun)).dump(),
     )
     return Retry(attempt, abandoned)
 
@@ -77,18 +74,19 @@ def is_safe_to_repeat(
         return False  # The provider ran it, and nobody has said that it may again.
     unanswered = history.unanswered_calls([*past, *kept])
     if unanswered and not any(isinstance(message, ModelResponse) for message in kept):
-        # The calls of a pause go on together, by their decisions, and only if none has begun.
-        return not kept and not any(progress.effect_of(c.tool_call_id) for c in unanswered)
+        # What is left of a pause goes on by its decisions, and only if none of it has begun.
+        return not any(progress.effect_of(c.tool_call_id) for c in unanswered)
     calls = [*unanswered, *(call for response in responses for call in response.tool_calls)]
     effects = {progress.effect_of(call.tool_call_id) for call in calls}
     return effects | {progress.effect_of(OUTPUT)} <= {None, "repeatable"}
 
 
 def _finished(written: Sequence[ModelMessage], progress: Progress) -> int:
-    """Count the messages up to the end of the last step that has begun."""
-    responses = (n for n, m in enumerate(written) if isinstance(m, ModelResponse) and m.run_id)
+    """Count the messages up to the question, or to the last step after it that has begun."""
+    start = next(history.prompts_newest_first(written), 0)
+    responses = (n for n in range(start, len(written)) if isinstance(written[n], ModelResponse))
     end = next(responses, len(written))
-    for step in steps.steps_in(written):
+    for step in steps.steps_in(written[start:]):
         calls = history.unanswered_calls(step)
         if step[1:] or any(progress.effect_of(call.tool_call_id) for call in calls):
             end = 1 + next(n for n, message in enumerate(written) if message is step[-1])

@@ -1,6 +1,5 @@
 """Work that a server does once as it starts, so that no chat is held up by it later."""
 
-import gc
 from contextlib import suppress
 from functools import cache
 
@@ -17,5 +16,3 @@ def warm_up() -> None:
             import_string(path)
     # Or each of the first prompts would build this validator at once, on threads of their own.
     ModelMessagesTypeAdapter.rebuild()
-    # A full collection stops every chat, and most of its time goes on the imported libraries.
-    gc.freeze()

@@ -1,7 +1,7 @@
 """Keeping each thread's passages in step with its text. Only for text that is in the row.
 
-``Thread.indexed_bytes`` is the size of the text that the passages were made from. Any other size
-shows a write from outside the kit, and the next search reads that thread again.
+``Thread.indexed_bytes`` is the stored size of the text that the passages were made from. Any other
+size shows a write from outside the kit, and the next search reads that thread again.
 """
 
 import operator
@@ -13,8 +13,9 @@ from django.db.models.functions import Coalesce
 from django.db.models.lookups import Exact
 
 from conversation_kit.db.batches import batches
+from conversation_kit.db.encryption import Sealed, encrypt, stored_size
 from conversation_kit.db.expressions import ByteLength
-from conversation_kit.db.transactions import kit_connection, write_transaction
+from conversation_kit.db.transactions import kit_connection, lock_threads, write_transaction
 from conversation_kit.history import ParsedHistory
 from conversation_kit.models import ArchivedTurn, Passage, Thread
 
@@ -28,18 +29,13 @@ INSERT = (
 )
 
 
-def size_of(text: str | None) -> int:
-    text = text or ""
-    return len(text) if text.isascii() else len(text.encode())
-
-
 def is_current(thread: Thread, history: ParsedHistory) -> bool:
-    return (thread.indexed_bytes or 0) == size_of(history.text)
+    return (thread.indexed_bytes or 0) == stored_size(history.text)
 
 
 def add(new: Iterable[Passage]) -> None:
     # Every answer pays for this, and the ORM would take several times as long to build it.
-    rows = [(p.thread_id, p.staff_only, p.archived, p.text) for p in new]
+    rows = [(p.thread_id, p.staff_only, p.archived, encrypt(p.text)) for p in new]
     with kit_connection().cursor() as cursor:
         if len(rows) == 1:
             cursor.execute(INSERT, rows[0])
@@ -72,19 +68,29 @@ def rebuild(threads: QuerySet[Thread]) -> Iterator[int]:
 def _rebuild(ids: Sequence[str]) -> None:
     threads = Thread.objects.filter(pk__in=ids).order_by("pk")
     with write_transaction():
-        sizes = dict(threads.select_for_update().values_list("pk", ByteLength("conversation")))
+        lock_threads(ids)
+        sizes = dict(threads.values_list("pk", ByteLength("conversation")))
         archived = defaultdict(list)
         for turn in ArchivedTurn.objects.filter(thread__in=ids):
             archived[turn.thread_id].append(turn)
-        Passage.objects.filter(thread__in=ids).delete()
         for some in _few_at_once(sizes):
-            texts = threads.filter(pk__in=some).values_list("pk", "conversation")
+            texts = {
+                pk: text
+                for pk, text in threads.filter(pk__in=some).values_list("pk", "conversation")
+                # Without its key, a thread keeps the passages that it has.
+                if not any(
+                    isinstance(t, Sealed) for t in [text, *(a.messages for a in archived[pk])]
+                )
+            }
+            Passage.objects.filter(thread__in=texts).delete()
             add(
                 passage
-                for pk, text in texts
+                for pk, text in texts.items()
                 for passage in passages(pk, ParsedHistory.parse(text), archived[pk])
             )
-        threads.update(indexed_bytes=Coalesce(ByteLength("conversation"), 0))
+            threads.filter(pk__in=texts).update(
+                indexed_bytes=Coalesce(ByteLength("conversation"), 0)
+            )
 
 
 def _few_at_once(sizes: dict[str, int | None]) -> list[list[str]]:

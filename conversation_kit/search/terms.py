@@ -29,10 +29,16 @@ IGNORED = re.compile(
 )
 # A quotation mark counts only at the edge of a word, so the one in "didn't" opens nothing.
 TERM = re.compile(r"""(["'])(.+?)\1(?!\S)|(\S+)""")
+PIECE = re.compile(r"(?s).{1,65536}\S*")
 
 
 def fold(text: str) -> str:
     """Return text without its case, accents, kinds of quotation mark and line breaks."""
+    # In pieces, since a list of all its words takes thirty times a text's memory.
+    return " ".join(filter(None, (_folded(piece[0]) for piece in PIECE.finditer(text))))
+
+
+def _folded(text: str) -> str:
     text = database_safe(text)
     plain = text.lower() if text.isascii() else unicodedata.normalize("NFC", _decomposed(text))
     return " ".join(plain.split())

@@ -11,7 +11,7 @@ from .terms import fold, terms_in
 
 
 def words_of(entry: Entry) -> str:
-    if entry.kind == "system":  # It is the same in every thread.
+    if entry.kind == "system" or entry.withheld:  # The first is the same in every thread.
         return ""
     parts = [readable(entry), entry.tool_name, *(file.name for file in entry.files)]
     return "\n".join(filter(None, parts))

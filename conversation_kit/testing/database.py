@@ -4,13 +4,14 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
-from asgiref.sync import AsyncToSync
 from django.db import connections
 from django.test import TestCase
 
+from conversation_kit.concurrency import blocking
 from conversation_kit.concurrency.executors import DjangoExecutor
 from conversation_kit.db.transactions import kit_connection
 from conversation_kit.transports.python import arguments
@@ -19,32 +20,50 @@ from conversation_kit.transports.python import arguments
 THREADS = 64
 
 
-class Turns:
-    """Lets one job work at a time. A job that waits for another gives way to it."""
+class Turn:
+    """One job's use of the shared connections.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holder: int | None = None
+    A job that causes more work is taken to wait for it, and so pauses until its next query.
+    """
+
+    def __init__(self, lock: "threading.Lock") -> None:
+        self._lock, self._thread = lock, threading.current_thread()
+        self._state = "paused"
+        self._changing = threading.Lock()
 
     def take(self) -> None:
-        self._lock.acquire()
-        self._holder = threading.get_ident()
+        if self._state == "paused" and self._thread is threading.current_thread():
+            self._lock.acquire()
+            self._state = "working"
 
-    def give_up(self) -> None:
-        self._holder = None
-        self._lock.release()
+    def pause(self) -> None:
+        with self._changing:
+            if self._state == "working":
+                self._state = "paused"
+                self._lock.release()
 
-    def giving_way(self, wait: Callable[..., Any]) -> Callable[..., Any]:
-        def waiting(*args: Any, **kwargs: Any) -> Any:
-            if self._holder != threading.get_ident():
-                return wait(*args, **kwargs)
-            self.give_up()
-            try:
-                return wait(*args, **kwargs)
-            finally:
-                self.take()
+    def end(self) -> None:
+        self.pause()
+        self._state = "ended"
 
-        return waiting
+
+#: The turn of the job that this code is, or that it was called from.
+current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
+
+
+def pausing(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+    def pause_and_submit(*args: Any) -> Future[Any]:
+        if turn := current_turn.get():
+            turn.pause()
+        return submit(*args)
+
+    return pause_and_submit
+
+
+def in_turn(execute: Callable[..., Any], *query: Any) -> Any:
+    if turn := current_turn.get():
+        turn.take()
+    return execute(*query)
 
 
 @contextmanager
@@ -62,14 +81,16 @@ def shared_connections() -> Iterator[None]:
     shared = {alias: connections[alias] for alias in connections}
     own = kit_connection()
     depth = len(own.atomic_blocks)
-    submit, turns = DjangoExecutor.submit, Turns()
+    submit, lock = DjangoExecutor.submit, threading.Lock()
 
     def committing(job: Callable[..., Any], *args: Any) -> Any:
         with ExitStack() as stack:
-            turns.take()
-            stack.callback(turns.give_up)
+            current_turn.set(turn := Turn(lock))
+            turn.take()
+            stack.callback(turn.end)
             for alias in uncommitted:
                 stack.enter_context(as_if_committed(alias))
+            stack.callback(turn.take)
             return job(*args)
 
     def submit_in_turn(_: DjangoExecutor, context_run: Any, *job: Any) -> Future[Any]:
@@ -81,12 +102,11 @@ def shared_connections() -> Iterator[None]:
             connection.inc_thread_sharing()
             stack.callback(connection.dec_thread_sharing)
             stack.enter_context(mock.patch.object(connection, "close_if_unusable_or_obsolete"))
+            stack.enter_context(connection.execute_wrapper(in_turn))
         patches: list[tuple[object, str, object]] = [
             (type(connections), "__getitem__", lambda _, alias: shared[alias]),
-            (DjangoExecutor, "submit", submit_in_turn),
-            # The two ways in which sync code waits for async code.
-            (AsyncToSync, "__call__", turns.giving_way(AsyncToSync.__call__)),
-            (Future, "result", turns.giving_way(Future.result)),
+            (DjangoExecutor, "submit", pausing(submit_in_turn)),
+            (blocking, "submit", pausing(blocking.submit)),
             # The test's transaction is no obstacle now. One that its code opens still would be.
             (arguments, "in_transaction", lambda: len(own.atomic_blocks) > depth),
         ]

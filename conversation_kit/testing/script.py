@@ -12,9 +12,13 @@ from pydantic_ai import Agent, models
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import AgentInfo, DeltaToolCall, FunctionModel
 
+from conversation_kit import runs
+from conversation_kit.concurrency import blocking
+from conversation_kit.requests import RunRequest
 from conversation_kit.runs import titles
+from conversation_kit.transports.python import arguments
 
-from .database import shared_connections
+from .database import current_turn, shared_connections
 
 Reply = str | ToolCallPart | Sequence[str | ToolCallPart] | Exception
 
@@ -42,6 +46,9 @@ class Script:
         self._replies = deque(replies)
         self._overrun = False
         self._patches = ExitStack()
+        #: The threads with a submitted prompt that has yet to be answered.
+        self._submitted: deque[str] = deque()
+        self._is_async = False
 
     @property
     def results(self) -> dict[str, Any]:
@@ -54,7 +61,7 @@ class Script:
         model = FunctionModel(
             self._respond_whole, stream_function=self._respond, model_name="script"
         )
-        unscripted = Agent.iter
+        unscripted, submit = Agent.iter, runs.submit
 
         # A run has a context of its own, which an ``override()`` here would not reach.
         @asynccontextmanager
@@ -63,6 +70,13 @@ class Script:
                 async with unscripted(agent, *args, **kwargs) as run:
                     yield run
 
+        def submit_and_answer(request: RunRequest) -> None:
+            submit(request)
+            self._submitted.append(request.thread_id)
+            if not (self._is_async or current_turn.get() or arguments.in_transaction()):
+                blocking.submit(self._answer_submitted(), blocking.callers_loop()).result()
+
+        self._patches.enter_context(mock.patch.object(runs, "submit", submit_and_answer))
         self._patches.enter_context(shared_connections())
         self._patches.enter_context(mock.patch.object(Agent, "iter", scripted))
         # A title is written after the answer, when the test may have left the script.
@@ -71,17 +85,29 @@ class Script:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._patches.close()
+        with self._patches:
+            if self._submitted and kind is None and not self._is_async:
+                blocking.submit(self._answer_submitted(), blocking.callers_loop()).result()
         if self._overrun:
             raise AssertionError("The model was asked for more replies than the script has.")
         if self._replies and kind is None:
             raise AssertionError(f"The model was never asked for {list(self._replies)!r}.")
 
     async def __aenter__(self) -> Self:
+        self._is_async = True
         return await sync_to_async(self.__enter__)()
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        await sync_to_async(self.__exit__)(kind)
+        try:
+            if kind is None:
+                await self._answer_submitted()
+        finally:
+            await sync_to_async(self.__exit__)(kind)
+
+    async def _answer_submitted(self) -> None:
+        """Do what a server would."""
+        while self._submitted:
+            await runs.work_off(self._submitted.popleft())
 
     def _next(self, messages: list[ModelMessage]) -> Sequence[str | ToolCallPart]:
         self.requests.append(messages)

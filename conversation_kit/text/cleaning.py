@@ -22,6 +22,11 @@ def as_title(text: str, length: int = 80) -> str:
     return title if len(title) <= length else title[: length - 1].rstrip() + "…"
 
 
+def after_reasoning(text: str) -> str:
+    """Drop the reasoning that some models write into their text, at times with no opening tag."""
+    return text.rpartition("</think>")[2].partition("<think>")[0].strip()
+
+
 def clip(text: str, limit: int) -> str:
     """Shorten text until it takes at most ``limit`` bytes as a JSON string."""
     text = text[:limit]

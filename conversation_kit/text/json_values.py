@@ -1,7 +1,7 @@
 """Making any value that a tool or an agent returns fit JSON."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from typing import Any
@@ -84,6 +84,16 @@ def storable(value: Any, parents: tuple[int, ...] = ()) -> Any:
     except ValueError:
         return _described(value)
     return value
+
+
+def with_texts(value: Any, change: Callable[[str], Any], *, keys: bool = True) -> Any:
+    """Copy a value of JSON's types, with each of its texts changed."""
+    if isinstance(value, Mapping):
+        pairs = ((change(key) if keys else key, item) for key, item in value.items())
+        return {key: with_texts(item, change, keys=keys) for key, item in pairs}
+    if isinstance(value, list):
+        return [with_texts(item, change, keys=keys) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _described(value: object) -> str:

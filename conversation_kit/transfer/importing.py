@@ -12,11 +12,11 @@ from django.db.models import Model
 from django.utils import timezone
 
 from conversation_kit import history
+from conversation_kit.conversations.backends import get_backend
 from conversation_kit.history import ParsedHistory, transcript
 from conversation_kit.identity import Identity, User
 from conversation_kit.middleware.sanitize import sanitize
 from conversation_kit.models import Attachment, Thread
-from conversation_kit.storage.backends import get_backend
 
 from . import exporting, schema
 from .files import BadRecord, Item
@@ -164,6 +164,7 @@ class Importer:
         record.taken_by = self._known(record.taken_by)
         if record.handover == "taken" and record.taken_by is None:
             record.handover, record.taken_by_name = "waiting", ""
+            record.handed_over_at = record.handed_over_at or record.updated_at
         return record
 
     def _known(self, username: str | None) -> str | None:

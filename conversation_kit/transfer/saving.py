@@ -6,24 +6,22 @@ from contextlib import ExitStack
 from datetime import timedelta
 from typing import Any
 
-from django.core.files.base import ContentFile
 from django.db.models import QuerySet
 
+from conversation_kit.conversations.backends import get_backend
+from conversation_kit.files import storing
 from conversation_kit.models import (
     Approval,
     ArchivedTurn,
     Attachment,
     Feedback,
+    PendingWork,
     Run,
     Spend,
     Thread,
-    WaitingPost,
-    WaitingPrompt,
     attachment_path,
-    attachment_storage,
 )
 from conversation_kit.models.subjects import type_of
-from conversation_kit.storage.backends import get_backend
 
 from . import schema
 from .importing import Users, model_named
@@ -42,6 +40,8 @@ def save(records: Sequence[ThreadRecord], users: Users) -> None:
         attachments = [_attachment(file, t, undo) for t, r in pairs for file in r.attachments]
         with get_backend().creating([(thread, record.conversation) for thread, record in pairs]):
             Attachment.objects.bulk_create(attachments, ROWS_AT_ONCE)
+            for attachment in attachments:
+                storing.mark_held(attachment.file)
             _save_runs([(thread, run) for thread, r in pairs for run in r.runs], users)
             _save_spends([_spend(row, thread) for thread, r in pairs for row in r.spends])
             ratings = (Feedback(**row.columns(), thread=t) for t, r in pairs for row in r.feedback)
@@ -50,11 +50,14 @@ def save(records: Sequence[ThreadRecord], users: Users) -> None:
                 for turn in record.archived_turns:  # Singly, for the receiver that indexes them.
                     ArchivedTurn.objects.create(**turn.columns(), thread=thread)
                 for prompt in record.waiting_prompts:
-                    WaitingPrompt.objects.create(**prompt.columns(), thread=thread)
+                    PendingWork.objects.create(**prompt.columns(), thread=thread)
                 for post in record.waiting_posts:
-                    author = users[post.author]
-                    WaitingPost.objects.create(
-                        **post.columns("author"), author=author, thread=thread
+                    PendingWork.objects.create(
+                        **post.columns("author", "message"),
+                        kind=PendingWork.Kind.POST,
+                        messages=post.message,
+                        author=users[post.author],
+                        thread=thread,
                     )
         undo.pop_all()
 
@@ -71,11 +74,11 @@ def _thread(record: ThreadRecord, users: Users) -> Thread:
 
 def _attachment(file: schema.AttachmentRecord, thread: Thread, undo: ExitStack) -> Attachment:
     row = Attachment(**file.columns("data"), thread=thread, owner=thread.owner, guest=thread.guest)
-    name = attachment_path(row, file.name)
-    if file.data is not None:
-        name = attachment_storage().save(name, ContentFile(file.data))
-        undo.callback(attachment_storage().delete, name)
-    row.file.name = name
+    if file.data is None:
+        row.file.name = attachment_path(row, file.name)
+    else:
+        storing.write(row.file, file.data)
+        undo.callback(storing.discard, row.file)
     return row
 
 

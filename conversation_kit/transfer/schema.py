@@ -1,6 +1,6 @@
 """The export format. Each line of a file is one ``ThreadRecord``.
 
-A field that version 1 lacks has a default.
+A field that an older version lacks has a default.
 """
 
 import uuid
@@ -75,6 +75,7 @@ class ApprovalRecord(Row):
     reply: Text
     decided_by: Text | None
     decided_at: Moment | None
+    set_aside: Text = ""
 
 
 class RunRecord(Row):
@@ -104,6 +105,7 @@ class RunRecord(Row):
     error: Text
     prompt: Text
     checkpoint: Text
+    committed: Text = ""
     approvals: list[ApprovalRecord]
 
 
@@ -123,9 +125,11 @@ class WaitingPostRecord(Row):
 
 
 class SpendRecord(Row):
-    """Usage beside the thread's runs."""
+    """A row of the ledger."""
 
     key: uuid.UUID
+    runs: int = Field(0, ge=0, le=1)
+    estimated: bool = False
     owner: Text | None
     payer: Text = column(64)
     account: Text = column(MAX_ACCOUNT_CHARS)
@@ -181,7 +185,7 @@ class AttachmentRecord(Row):
 
 class ThreadRecord(Row):
     format: Literal["conversation_kit.thread"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     id: Text = column(128, at_least=1)
     owner: Text | None
     guest: Text = column(64)
@@ -220,6 +224,28 @@ class ThreadRecord(Row):
         _once("attachment", (attachment.id for attachment in self.attachments))
         return self
 
+    @model_validator(mode="after")
+    def _has_one_ledger(self) -> Self:
+        """Up to version 2 a run held its own usage, less the negative rows of its sub-agents."""
+        if self.version < 3:
+            self.version = 3
+            for run in self.runs:
+                if run.kind == Run.Kind.ANSWER and run.status != Run.Status.RUNNING:
+                    self._enter(run)
+        return self
+
+    def _enter(self, run: RunRecord) -> None:
+        shared = SpendRecord.model_fields.keys() & RunRecord.model_fields.keys()
+        own = SpendRecord.model_construct(**{name: getattr(run, name) for name in shared}, runs=1)
+        for row in [row for row in self.spends if row.started_at == run.started_at]:
+            if min(row.input_tokens, row.output_tokens, row.cost or 0) < 0:
+                self.spends.remove(row)
+                own.input_tokens += row.input_tokens
+                own.cache_read_tokens += row.cache_read_tokens
+                own.output_tokens += row.output_tokens
+                own.cost = None if own.cost is None else own.cost + (row.cost or 0)
+        self.spends.append(own)
+
 
 def _once(what: str, values: Iterable[Hashable]) -> None:
     found = list(values)
@@ -227,4 +253,4 @@ def _once(what: str, values: Iterable[Hashable]) -> None:
         raise ValueError(f"repeats a {what}")
 
 
-STAMP: dict[str, Any] = {"format": "conversation_kit.thread", "version": 2}
+STAMP: dict[str, Any] = {"format": "conversation_kit.thread", "version": 3}

@@ -6,8 +6,6 @@ The consumer does this itself, so that it is safe under any router, with or with
 import io
 import logging
 from collections.abc import Mapping
-from copy import copy
-from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,7 +18,9 @@ from django.http import HttpRequest
 from django.utils import translation
 from django.utils.http import is_same_domain
 
-from conversation_kit.identity import Identity, identify
+from conversation_kit.identity import Identity
+
+from .sign_in import identify_afresh
 
 logger = logging.getLogger("conversation_kit")
 
@@ -72,13 +72,6 @@ def identify_socket(scope: Scope) -> Identity | None:
         return Identity(user=user) if user and user.is_active else None
     request = as_request(scope)
     return identify_afresh(request, request.COOKIES.get(settings.SESSION_COOKIE_NAME))
-
-
-def identify_afresh(request: HttpRequest, session_key: str | None) -> Identity | None:
-    """Only a freshly loaded session shows a logout."""
-    request = copy(request)
-    request.session = import_module(settings.SESSION_ENGINE).SessionStore(session_key)
-    return identify(request)
 
 
 def _is_listed(origin: str) -> bool:

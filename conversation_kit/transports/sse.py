@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import re
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import wraps
+from dataclasses import dataclass, field
+from functools import partial, wraps
 from typing import Any
 
 from channels.db import aclose_old_connections
@@ -23,7 +22,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from conversation_kit import runs
-from conversation_kit.access.subjects import SubjectWatch
+from conversation_kit.access import auditing
 from conversation_kit.concurrency import blocking
 from conversation_kit.concurrency.sharing import work_for
 from conversation_kit.concurrency.workers import in_site_thread
@@ -33,17 +32,18 @@ from conversation_kit.identity import Identity, identify, identify_by_session, w
 from conversation_kit.models import THREAD_ID_PATTERN
 from conversation_kit.requests import RunRequest
 
-from . import handshake
+from . import handshake, sign_in, wsgi
 from .ag_ui import decoder, encoder, own_frames
 from .ag_ui.encoder import Frame
+from .sign_in import SignedOut, SignIn
 
 logger = logging.getLogger("conversation_kit")
 
 View = Callable[..., Coroutine[Any, Any, HttpResponseBase]]
 Batches = AsyncGenerator[list[Frame], None]
 
-#: How often a stream checks its sign-in, and shows proxies that it is alive.
-RECHECK_SECONDS = 5.0
+#: How often a silent stream shows proxies that it is alive.
+KEEP_ALIVE_SECONDS = 5.0
 
 HEADERS = {
     "Content-Type": "text/event-stream",
@@ -57,6 +57,7 @@ HEADERS = {
 class Dialect:
     """How one protocol's stream differs from another's."""
 
+    name: auditing.Via
     #: Makes the event for a refusal that comes after the status was sent.
     error: Callable[[Refused], Frame]
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -73,7 +74,7 @@ def endpoint(method: str, *, takes_json: bool = False) -> Callable[[View], View]
             if isinstance(request, ASGIRequest):
                 runs.serve()
                 return await response
-            # Under WSGI this loop ends with the view, and would take the run with it.
+            # Under the test client this loop ends with the view, and would take the run with it.
             return await asyncio.wrap_future(blocking.submit(response, blocking.lasting_loop()))
 
         # Stock clients send no CSRF token. ``_respond`` has the checks that take its place.
@@ -89,7 +90,7 @@ async def blank_request(request: HttpRequest, thread_id: object, name: str = "id
     """Return what the transport knows. ``name`` is the client's word for the thread's id."""
     work_for(request.META.get("REMOTE_ADDR", ""), str(thread_id))
     if (identity := await in_site_thread(_identify, request)) is None:
-        raise _signed_out()
+        raise SignedOut
     if not (isinstance(thread_id, str) and re.fullmatch(THREAD_ID_PATTERN, thread_id)):
         raise Refused("invalid", f"{name} must be 1 to 128 ASCII letters, digits, - and _.")
     work_for(identity.payer, thread_id)
@@ -107,6 +108,7 @@ async def stream(
     """Send batches of events for as long as the asker may have them. Without any, send a 204."""
     if (first := await anext(batches, None)) is None:  # Up to here, a refusal has a status.
         return HttpResponse(status=204, headers={"Cache-Control": "no-store"})
+    await auditing.anote_read(asked.thread_id, asked.user, dialect.name)
     chunks, headers = (
         _chunks(request, asked, first, batches, dialect),
         {**HEADERS, **dialect.headers},
@@ -129,14 +131,18 @@ async def _respond(
         if takes_json:
             kwargs["data"] = _read(request)
             run_id = decoder.run_id_of(kwargs["data"])
+        wsgi.check_not_in_worker(request)
         return await view(request, **kwargs)
-    except Refused as error:
-        refusal = error
+    except Refused as refusal:  # Not kept in a local, whose cycle would keep the request's data.
+        return _refusing(refusal, run_id)
     except ThreadNotFound:
-        refusal = _missing()
+        return _refusing(_missing(), run_id)
     except DatabaseError:
         logger.warning("The database failed a request to %s", request.path)
-        refusal = unavailable()
+        return _refusing(unavailable(), run_id)
+
+
+def _refusing(refusal: Refused, run_id: str | None) -> HttpResponse:
     return JsonResponse(own_frames.refused(refusal, run_id), status=http_status(refusal.code))
 
 
@@ -168,10 +174,12 @@ async def _chunks(
         yield _encode(first)
         while True:
             both: list[asyncio.Future[Any]] = [signed_in, coming]
-            await asyncio.wait(both, timeout=RECHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                both, timeout=KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
             if signed_in.done():
                 signed_in.result()
-                raise _signed_out()
+                raise SignedOut
             if not coming.done():
                 yield ": keep-alive\n\n"
             elif (events := coming.result()) is None:
@@ -192,27 +200,18 @@ async def _chunks(
 
 
 async def _while_signed_in(request: HttpRequest, asked: RunRequest) -> None:
-    """Return once the sign-in has ended. It runs beside the stream, which never waits for it."""
-    subject = SubjectWatch()
-    now: Identity | None = asked.identity
+    """End when the sign-in has. It runs beside the stream, which never waits for it."""
+    held = SignIn(asked, partial(sign_in.identify_afresh, request, request.session.session_key))
     with suppress(TimeoutError):
-        while now and now.owner_key == asked.identity.owner_key:
-            left = now.expires_at.timestamp() - time.time() if now.expires_at else None
-            async with asyncio.timeout(left):
-                await asyncio.sleep(RECHECK_SECONDS)
+        while True:
+            async with asyncio.timeout(held.seconds_left):
+                await asyncio.sleep(sign_in.RECHECK_SECONDS)
                 with suppress(DatabaseError):
-                    key = request.session.session_key
-                    now = await in_site_thread(handshake.identify_afresh, request, key)
-                    if now and now.owner_key == asked.identity.owner_key:
-                        await subject.check(replace(asked, identity=now))
+                    await held.check()
 
 
 def _missing() -> Refused:
     return Refused("not_found", gettext("There is no such chat."))
-
-
-def _signed_out() -> Refused:
-    return Refused("unauthenticated", gettext("You are not signed in."))
 
 
 def _encode(events: list[Frame]) -> str:

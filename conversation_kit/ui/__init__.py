@@ -1,6 +1,7 @@
-"""What a tool shows people besides its result: cards, sources, downloads and progress."""
+"""What a tool shows people besides its result: cards, sources, downloads, changes, progress."""
+
+from conversation_kit.values.ui import Card, Changed, Download, Source
 
 from .capability import progress
-from .values import Card, Download, Source
 
-__all__ = ["Card", "Download", "Source", "progress"]
+__all__ = ["Card", "Changed", "Download", "Source", "progress"]

@@ -8,9 +8,10 @@ from pydantic_ai import RunContext, ToolDefinition, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapToolExecuteHandler
 from pydantic_ai.messages import ToolCallPart
 
-from . import keeping
+from conversation_kit.values.ui import Text
+
+from .metadata import as_stored
 from .reports import Publish, Reports
-from .values import Text
 
 
 class ShowWork(AbstractCapability[Any]):
@@ -36,7 +37,7 @@ class ShowWork(AbstractCapability[Any]):
         with nullcontext() if is_private else self.reports.running(call.tool_call_id):
             result = await handler(args)
         if isinstance(result, ToolReturn):
-            return replace(result, metadata=await keeping.kept(result.metadata, self.thread_id))
+            return replace(result, metadata=await as_stored(result.metadata, self.thread_id))
         return result
 
 

@@ -9,13 +9,16 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.urls import reverse
+from django.utils import timezone
 from pydantic_ai import Agent, RunContext, ToolAnnotations, ToolFailed, ToolReturn
 
 from conversation_kit import chat
 from conversation_kit.assistants import Assistant, Budget, PendingCall
 from conversation_kit.requests import RunRequest
-from conversation_kit.ui import Card, Download, Source, progress
+from conversation_kit.tools import FormTool
+from conversation_kit.ui import Card, Changed, Download, Source, progress
 
+from .forms import DeliveryForm
 from .models import RETURNS_POLICY, Order
 from .scripted import scripted_model
 
@@ -32,11 +35,26 @@ class Visit:
     order: Order | None
 
 
+class ChangeDelivery(FormTool):
+    """Change where or when an order is delivered."""
+
+    form_class = DeliveryForm
+
+    def get_queryset(self) -> QuerySet[Order]:
+        return _orders_of(self.user).filter(status=Order.Status.PACKING)
+
+
 agent = Agent(
     settings.CHAT_MODEL or scripted_model,
     deps_type=Visit,
     instructions="You are the support assistant of a small shop. Be brief and friendly.",
+    tools=[ChangeDelivery.as_tool()],
 )
+
+
+@agent.instructions
+def name_the_day() -> str:
+    return f"Today is {timezone.localdate():%A, %Y-%m-%d}."
 
 
 @agent.instructions
@@ -47,15 +65,14 @@ def name_the_order(ctx: RunContext[Visit]) -> str:
 @agent.tool(annotations=READ_ONLY)
 def list_orders(ctx: RunContext[Visit]) -> list[dict[str, Any]]:
     """List the customer's orders."""
-    return [_describe(order) for order in ctx.deps.customer.orders.all()]
+    return [_describe(order) for order in _orders_of(ctx.deps.customer)]
 
 
 @agent.tool(annotations=READ_ONLY)
 def choose_order(ctx: RunContext[Visit]) -> ToolReturn:
     """Let the customer pick the order that they mean."""
-    card = Card(
-        "shop/choice_card.html", {"orders": ctx.deps.customer.orders.values("number", "item")}
-    )
+    orders = _orders_of(ctx.deps.customer).values("number", "item")
+    card = Card("shop/choice_card.html", {"orders": orders})
     return ToolReturn("Which order do you mean?", metadata=[card])
 
 
@@ -92,13 +109,13 @@ def ask_for_a_person(ctx: RunContext[Visit], reason: str) -> str:
 
 
 @agent.tool(requires_approval=True)
-def refund_order(ctx: RunContext[Visit], number: str) -> str:
+def refund_order(ctx: RunContext[Visit], number: str) -> ToolReturn:
     """Refund one of the customer's orders in full."""
     order = _own_order(ctx.deps.customer, number)
     unrefunded = Order.objects.filter(pk=order.pk).exclude(status=Order.Status.REFUNDED)
     if not unrefunded.update(status=Order.Status.REFUNDED):
         raise ToolFailed(f"Order {order} has been refunded already.")
-    return f"Refunded ${order.total} for order {order}."
+    return ToolReturn(f"Refunded ${order.total} for order {order}.", metadata=[Changed(order)])
 
 
 class Support(Assistant):
@@ -114,9 +131,13 @@ class Support(Assistant):
 
     def can_approve(self, user: User, call: PendingCall) -> bool:
         """Customers confirm their own small refunds. A large one needs staff."""
-        orders = call.owner.orders.filter(number=call.arguments.get("number"))
+        orders = _orders_of(call.owner).filter(number=call.arguments.get("number"))
         large = orders.filter(total__gt=LARGE_REFUND).exists()
         return user.is_staff or (user == call.owner and not large)
+
+    def get_preview(self, call: PendingCall) -> Card | None:
+        order = _orders_of(call.owner).filter(number=call.arguments.get("number")).first()
+        return Card("shop/refund_card.html", _describe(order)) if order else None
 
     def get_budgets(self, user: User) -> list[Budget]:
         return [Budget(period="day", tokens=500_000)]
@@ -126,12 +147,16 @@ class OrderSupport(Support):
     """The chat on an order's page. Each of its threads is about that order."""
 
     def get_subjects(self, user: User) -> QuerySet[Order]:
-        return Order.objects.filter(customer=user.pk)
+        return _orders_of(user)
+
+
+def _orders_of(customer: User) -> QuerySet[Order]:
+    return Order.objects.filter(customer=customer.pk)  # A guest has none.
 
 
 def _own_order(customer: User, number: str) -> Order:
     try:
-        return customer.orders.get(number=number)
+        return _orders_of(customer).get(number=number)
     except Order.DoesNotExist:
         raise ToolFailed(f"You have no order {number}.") from None
 

@@ -54,6 +54,16 @@ def test_a_run_reads_as_a_transcript(boss, user):
     assert re.search(r"scripted\s+· [\d.]+ s\s+· 1,200 \+ 34 tokens · cost \$0.0042", page.text)
 
 
+def test_staff_see_what_the_model_did_not_read(boss):
+    question, answer = turn("What does it say?")
+    unread = [{"code": "file_unread", "name": "<b>scan</b>.png"}]
+    save_thread("t", [question, history.marked(answer, notes=unread)])
+
+    [shown] = entries(boss.get(PAGE), "assistant")
+
+    assert "The assistant could not read &lt;b&gt;scan&lt;/b&gt;.png." in shown
+
+
 @pytest.mark.parametrize("use_tz", [True, False])
 def test_messages_show_the_sites_time(boss, settings, use_tz):
     settings.USE_TZ, settings.TIME_ZONE = use_tz, "Asia/Tokyo"

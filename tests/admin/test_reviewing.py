@@ -76,17 +76,17 @@ def test_a_failure_stays_listed_after_the_chat_went_on(boss, user):
 
 
 def test_a_rating_keeps_its_answer_through_a_regeneration(boss, user):
-    save_thread("t", [*turn("Hello"), *turn("When?", "Never <again>")], user)
+    save_thread("t", [*turn("Hello"), *turn("When?", "Never <again>")], user, title="Parcel")
     url = "/chat/threads/t/messages/m3-assistant-1/feedback/"
     signed_in(user).put(url, {"rating": "down", "comment": "Rude"}, content_type="application/json")
     redo(user, replace="m2")
 
     listing = boss.get(RATINGS, {"rating__exact": "down"})
 
-    assert "Rude" in listing.text
+    assert "Rude" in listing.text and "Parcel" in listing.text
     assert "Never &lt;again&gt;" in listing.text
     assert re.search("Never.*Thumbs down.*Rude", follow(boss, listing), re.DOTALL)
-    assert not re.search("Rude|Never", staff_with("view_thread").get(RATINGS).text)
+    assert not re.search("Rude|Never|Parcel", staff_with("view_thread").get(RATINGS).text)
 
 
 @pytest.mark.parametrize(("url", "lookup"), [(FAILURES, "error"), (RATINGS, "comment")])

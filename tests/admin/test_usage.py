@@ -84,9 +84,10 @@ def test_the_csv_and_the_public_totals_agree_with_the_page(boss, user):
             "output_tokens",
             "cost",
             "unpriced",
+            "estimated",
         ],
-        ["'=Müller, Ltd", "1", "7", "0", "3", "10.0000001", "0"],
-        ["", "0", "1", "0", "0", "0", "1"],
+        ["'=Müller, Ltd", "1", "7", "0", "3", "10.0000001", "0", "0"],
+        ["", "0", "1", "0", "0", "0", "1", "0"],
     ]
     assert [row[0] for row in rows("user", model="search")] == ["user", "", user.email]
     today = timezone.localdate()

@@ -8,6 +8,7 @@ import asyncio
 import os
 import resource
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import django
@@ -20,8 +21,8 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "tests.benchmarks.settings"
 os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 django.setup()
 
-from . import caching, commands, isolation, memory, search, speed  # noqa: E402
-from .bench import Bench  # noqa: E402
+from . import bounds, budgets, caching, commands, encryption, isolation, memory, search, speed  # noqa: E402
+from .bench import Bench, others_database  # noqa: E402
 
 MEASURES = {
     measure.__name__: measure
@@ -30,16 +31,23 @@ MEASURES = {
         speed.capacity,
         speed.first_token,
         speed.long_thread,
+        speed.summarized,
         speed.window,
         isolation.isolation,
         caching.caching,
+        caching.price,
         memory.idle,
         memory.many_runs,
         memory.long_chat,
         memory.flood,
         memory.deaf,
+        bounds.refusals,
+        bounds.deletion,
+        bounds.one_run,
         speed.lists,
+        budgets.budgets,
         search.search,
+        encryption.encryption,
         commands.commands,
     ]
 }
@@ -70,7 +78,8 @@ def main():
     original = connection.settings_dict["NAME"]
     connection.creation.create_test_db(verbosity=0, autoclobber=True)
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        beside = others_database() if options.beside else nullcontext()
+        with tempfile.TemporaryDirectory() as folder, beside:
             bench = Bench(Path(folder), options.quick, options.beside, options.only)
             asyncio.run(run(bench, options.measures or MEASURES))
     finally:

@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 import psutil
 from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.db import connection, connections
 
 from conversation_kit.models import Thread
 from tests.accounts.models import Account
@@ -35,6 +37,8 @@ SERVER_SETTINGS = {
     "DEBUG": False,
     "CONVERSATION_KIT_AGENTS": {
         "default": "tests.benchmarks.model.agent",
+        "bounded": "tests.benchmarks.model.bounded",
+        "flooding": "tests.benchmarks.model.flooding",
         "windowed": "tests.benchmarks.model.Windowed",
     },
     # Every limit is still checked.
@@ -63,17 +67,27 @@ class Bench:
     def __init__(self, folder, quick, checkout=None, only=""):
         self.folder, self.quick, self.only = folder, quick, only
         self.others = [OTHER] if checkout else []
-        if checkout:  # A server that starts here finds that package, and these benchmarks.
-            (folder / OTHER).mkdir()
-            (folder / OTHER / "conversation_kit").symlink_to(
-                checkout.resolve() / "conversation_kit"
-            )
-            (folder / OTHER / "example_project").symlink_to(checkout.resolve() / "example_project")
-            (folder / OTHER / "tests").symlink_to(ROOT / "tests")
         self.peers = [PEER] if settings.HAS_PEER else []
         self.users = [Account.objects.create(email=f"{n}@example.com") for n in range(USERS)]
         self.cookies = [session_cookie(user) for user in self.users]
         self._numbers = itertools.count()
+        if checkout:
+            self._set_up_other(checkout.resolve())
+
+    def _set_up_other(self, checkout):
+        """A server that starts in this folder finds that package, and these benchmarks."""
+        (folder := self.folder / OTHER).mkdir()
+        for source in [checkout / "conversation_kit", checkout / "example_project", ROOT / "tests"]:
+            (folder / source.name).symlink_to(source)
+        site = _server(self, OTHER, {})
+        if site.spawn(["-m", "django", "migrate", "-v", "0"]).wait():
+            raise RuntimeError(site.log.read_text())
+        for model in [Account, Session]:
+            model.objects.using(OTHER).bulk_create(model.objects.all())
+
+    def store(self, threads):
+        for alias in ["default", *self.others]:
+            Thread.objects.using(alias).bulk_create(threads)
 
     def size(self, full, quick):
         return quick if self.quick else full
@@ -81,11 +95,14 @@ class Bench:
     def new_thread(self):
         return next(self._numbers)
 
-    def stored_threads(self, count, messages, agent="default"):
-        numbers, text = [self.new_thread() for _ in range(count)], conversation(messages)
-        Thread.objects.bulk_create(
-            Thread(pk=str(n), owner=self.users[n % USERS], agent=agent, conversation=text)
-            for n in numbers
+    def stored_threads(self, count, messages, agent="default", since_summary=None):
+        numbers = [self.new_thread() for _ in range(count)]
+        text = conversation(messages, since_summary)
+        self.store(
+            [
+                Thread(pk=str(n), owner=self.users[n % USERS], agent=agent, conversation=text)
+                for n in numbers
+            ]
         )
         return numbers
 
@@ -102,19 +119,39 @@ class Bench:
                 print(contender.server.log.read_text(), end="")
 
 
+@contextmanager
+def others_database():
+    """The other checkout may have other migrations, so it has a database of its own."""
+    name = f"{connection.settings_dict['NAME']}_beside"
+    connections.settings[OTHER] = connection.settings_dict | {"NAME": name, "OPTIONS": {}}
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE DATABASE {name}")
+    try:
+        yield
+    finally:
+        with connection.cursor() as cursor:
+            cursor.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def _server(bench, name, overrides):
+    overrides = SERVER_SETTINGS | {"INSTALLED_APPS": settings.INSTALLED_APPS} | overrides
+    if name == PEER:
+        overrides["ROOT_URLCONF"] = "tests.benchmarks.peer_urls"
+    log = bench.folder / f"{name}.log"
+    log.write_text("")
+    is_other = name.startswith(OTHER)
+    server = (ColdServer if is_other or not bench.quick else Server)(log, DAPHNE, **overrides)
+    if is_other:
+        server.folder = bench.folder / OTHER
+        own = {"NAME": connections.settings[OTHER]["NAME"]}
+        server.settings["DATABASES"] = {"default": server.settings["DATABASES"]["default"] | own}
+    return server
+
+
 class Contender:
     def __init__(self, bench, name, overrides):
         self.bench, self.name = bench, name
-        overrides = SERVER_SETTINGS | {"INSTALLED_APPS": settings.INSTALLED_APPS} | overrides
-        if name == PEER:
-            overrides["ROOT_URLCONF"] = "tests.benchmarks.peer_urls"
-        log = bench.folder / f"{name}.log"
-        log.write_text("")
-        is_cold = name.startswith(OTHER) or not bench.quick
-        self.server = (ColdServer if is_cold else Server)(log, DAPHNE, **overrides)
-        if name.startswith(OTHER):
-            self.server.folder = bench.folder / OTHER
-        self.server.start()
+        self.server = _server(bench, name, overrides).start()
         self.process = psutil.Process(self.server.process.pid)
 
     def cpu_seconds(self):

@@ -11,6 +11,7 @@ from pydantic_ai import Agent
 from conversation_kit import chat
 from conversation_kit.assistants import Assistant
 from tests.providers import Provider
+from tests.providers.prompt_cache import READ_PRICE, WRITE_PRICE
 
 from .model import SYSTEM_PROMPT, tokens
 
@@ -21,6 +22,10 @@ class Stepped(Assistant):
     """The measure gives it its agent and its step."""
 
     history_window = WINDOW
+
+
+class Plain(Assistant):
+    """Everything is as by default. The measure gives it its agent."""
 
 
 async def caching(bench):
@@ -45,8 +50,43 @@ async def caching(bench):
             yield f"step {Stepped.history_step}, {kind}: {share:.0%}"
 
 
+async def price(bench):
+    """The input of a chat of 100 turns on Anthropic, in tokens weighted by their price"""
+    turns, totals = bench.size(100, 3), {}
+    agents = {"default": f"{__name__}.Plain"}
+    with Provider("anthropic") as provider, override_settings(CONVERSATION_KIT_AGENTS=agents):
+        Plain.agent = Agent(provider.model(), system_prompt=SYSTEM_PROMPT)
+        for name in ["textbook", "kit"]:
+            provider.reset()
+            provider.default, provider.counts_tokens = ["".join(tokens(250))], True
+            if name == "kit":
+                await sync_to_async(_chat)(bench.new_thread(), turns, with_files=False)
+            else:
+                await _textbook_chat(Plain.agent, turns)
+            totals[name] = sum(map(_weighted, provider.usages))
+            yield f"{name}: {totals[name]:,.0f}, {totals[name] / totals['textbook']:.2f}×"
+
+
+def _weighted(usage):
+    plain = usage.input - usage.cache_read - usage.cache_written
+    return plain + READ_PRICE * usage.cache_read + WRITE_PRICE * usage.cache_written
+
+
+async def _textbook_chat(agent, turns):
+    """The requests that the textbook consumer makes, without its socket."""
+    history = None
+    for turn in range(turns):
+        async with agent.run_stream_events(_prompt(turn), message_history=history) as events:
+            *_, last = [event async for event in events]
+        history = last.result.all_messages()
+
+
+def _prompt(turn):
+    return f"{turn}: {''.join(tokens(30))}"
+
+
 def _chat(thread, turns, with_files):
     for turn in range(turns):
         notes = ContentFile(f"{turn}: {''.join(tokens(1000))}".encode(), f"notes-{turn}.txt")
         files = [notes] if with_files and turn % 3 == 0 else []
-        chat.ask(str(thread), f"{turn}: {''.join(tokens(30))}", files=files)
+        chat.ask(str(thread), _prompt(turn), files=files)

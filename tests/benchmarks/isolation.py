@@ -20,7 +20,6 @@ from pydantic_ai.messages import (
 
 from conversation_kit.conf import conf
 from conversation_kit.models import Thread
-from tests.support.agents import call, script
 
 from .bench import USERS
 from .clients import http_client
@@ -32,12 +31,14 @@ SETTINGS = {
     "CONVERSATION_KIT_AUTHENTICATE": f"{HERE}.authenticate",
     "CONVERSATION_KIT_AGENTS": {
         "default": f"{HERE}.Hooked",
+        "bounded": "tests.benchmarks.model.bounded",
         "windowed": "tests.benchmarks.model.Windowed",
         "tools": f"{HERE}.with_tools",
     },
     "CONVERSATION_KIT_MAX_LIVE_RUNS": 10,
 }
 POOL = {"pool": {"max_size": 20}}
+MESSAGES_PER_MB = 720
 CSRF_TOKEN = "x" * 32
 
 
@@ -95,7 +96,7 @@ def _thread_of(server, user, text=None, agent="default"):
         pass
     if text:
         owner = server.bench.users[user]
-        Thread.objects.create(pk=str(number), owner=owner, agent=agent, conversation=text)
+        server.bench.store([Thread(pk=str(number), owner=owner, agent=agent, conversation=text)])
     return number
 
 
@@ -105,7 +106,7 @@ def nobody(bench, server):
 
 def tools(owners, bench, server):
     threads = [_thread_of(server, n % owners, "[]", "tools") for n in range(bench.size(10, 2))]
-    prompt = script(*[call("query_and_wait", seconds=bench.size(4, 0.2))] * 24)
+    prompt = json.dumps({"seconds": bench.size(4, 0.2)})
 
     async def ask(client):
         async for _ in client.frames(prompt):
@@ -132,7 +133,7 @@ def views(bench, server):
 
 
 def long_thread(megabytes, agent, bench, server, tabs=1):
-    text = conversation(bench.size(int(megabytes * 720), 20))
+    text = conversation(bench.size(round(megabytes * MESSAGES_PER_MB), 20))
     assert len(text) < conf.MAX_THREAD_BYTES
     return partial(_open_and_ask, server, _thread_of(server, 0, text, agent), bench.size(tabs, 1))
 
@@ -189,9 +190,9 @@ NEIGHBOURS = {
     "10 runs of 24 slow tools": partial(tools, 1),
     "the same from 10 users": partial(tools, 10),
     "24 slow views that empty the pool": views,
-    "a 10 MB thread": partial(long_thread, 10, "default"),
+    "a thread of 10,000 messages": partial(long_thread, 10_000 / MESSAGES_PER_MB, "bounded"),
     "a 10 MB thread with a window": partial(long_thread, 10, "windowed"),
-    "a 32 MB thread": partial(long_thread, 32, "default"),
+    "a 32 MB thread": partial(long_thread, 32, "bounded"),
     "a 32 MB thread with a window": partial(long_thread, 32, "windowed"),
     "50 tabs on a 10 MB thread with a window": partial(long_thread, 10, "windowed", tabs=50),
     "6 tabs on 30,000 lines of code": code,

@@ -8,6 +8,7 @@ from itertools import cycle, islice
 
 from pydantic_ai import Agent
 from pydantic_ai.messages import (
+    CompactionPart,
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
@@ -15,7 +16,7 @@ from pydantic_ai.messages import (
     TextPart,
     UserPromptPart,
 )
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from conversation_kit.assistants import Assistant
 
@@ -43,7 +44,9 @@ def prompt_for(count, pause):
 
 async def answer(messages, info):
     """Keep to a schedule, as a provider does however busy its client is."""
-    _, count, _, pause, *_ = messages[-1].parts[-1].content.split()
+    prompt = messages[-1].parts[-1].content
+    is_summary = not prompt.startswith("Say ")
+    _, count, _, pause, *_ = (prompt_for(1000, 0) if is_summary else prompt).split()
     start = time.monotonic()
     for number, token in enumerate(tokens(int(count))):
         if not number:  # The clock is the machine's, so a client can tell each token's delay.
@@ -55,6 +58,13 @@ async def answer(messages, info):
 
 model = FunctionModel(stream_function=answer, model_name="scripted")
 agent = Agent(model, system_prompt=SYSTEM_PROMPT)
+# The other takes a history of any length, which no real model does.
+bounded = Agent(
+    FunctionModel(
+        stream_function=answer, model_name="scripted", profile={"context_window": 200_000}
+    ),
+    system_prompt=SYSTEM_PROMPT,
+)
 
 
 class Windowed(Assistant):
@@ -62,7 +72,27 @@ class Windowed(Assistant):
     history_window = 10
 
 
-def conversation(length):
+async def flood(messages, info):
+    """Call the tool with the size that the prompt gives, or else never stop."""
+    asked = messages[-1].parts[-1]
+    if asked.part_kind == "tool-return" or asked.content == "And?":
+        yield "Done."
+    elif asked.content.isdecimal():
+        yield {0: DeltaToolCall("fetch", f'{{"size": {asked.content}}}')}
+    else:
+        for token in cycle(TOKENS):
+            yield token
+
+
+flooding = Agent(FunctionModel(stream_function=flood, model_name="scripted"))
+
+
+@flooding.tool_plain
+def fetch(size: int) -> str:
+    return MARKDOWN * (size // len(MARKDOWN))
+
+
+def conversation(length, since_summary=None):
     """Return the stored text of this many messages, about 1.4 kB each."""
     messages = []
     for turn in range(length // 2):
@@ -72,4 +102,9 @@ def conversation(length):
             ModelRequest([*system, UserPromptPart(f"{turn}: {''.join(tokens(30))}")], **ids),
             ModelResponse([TextPart(f"{turn}: {''.join(tokens(250))}")], **ids),
         ]
+    if since_summary:
+        summary = CompactionPart("".join(tokens(1000)), metadata={"conversation_kit": {}})
+        marks = {"conversation_kit": {"kept_turns": 0}}
+        holder = ModelRequest([SystemPromptPart(SYSTEM_PROMPT), summary], metadata=marks)
+        messages.insert(-since_summary, holder)
     return ModelMessagesTypeAdapter.dump_json(messages).decode()

@@ -5,10 +5,10 @@ import time
 from django.http import HttpResponse
 from django.urls import path
 from pydantic_ai import Agent
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from conversation_kit.assistants import Assistant
 from tests.accounts.models import Account
-from tests.support import agents
 from tests.urls import urlpatterns as usual_patterns
 
 from . import model
@@ -38,5 +38,14 @@ class Hooked(Assistant):
         return Account.objects.filter(pk=user.pk).exists()
 
 
-with_tools = Agent(agents.model, tools=[query_and_wait])
+async def call_tools(messages, info):
+    """The prompt is the arguments of 24 calls."""
+    if len(messages) > 1:
+        yield "Done."
+    else:
+        for index in range(24):
+            yield {index: DeltaToolCall("query_and_wait", messages[0].parts[-1].content)}
+
+
+with_tools = Agent(FunctionModel(stream_function=call_tools), tools=[query_and_wait])
 urlpatterns = [path("slow/<int:seconds>", slow_view), *usual_patterns]

@@ -89,6 +89,23 @@ async def long_thread(bench):
                 yield line
 
 
+async def summarized(bench):
+    """Time to first token, 10,000 messages, on a model with a window of 200,000 tokens"""
+    length, store = bench.size(10_000, 1200), sync_to_async(bench.stored_threads)
+    [whole], [imported] = await store(1, length), await store(1, length, "bounded")
+    # That many messages are 70% of the window. The next summary comes at 80%.
+    [full] = await store(1, length, "bounded", since_summary=640)
+    with bench.serve("textbook", "kit") as [textbook, kit]:
+        await kit.warm_up()
+        async with textbook.clients([whole]) as [baseline], kit.clients([imported, full]) as ours:
+            seconds = (await ours[0].ask()).first_token
+            yield f"kit, the one turn that summarizes it all: {seconds * 1000:.0f} ms"
+            names = ["textbook", "kit, after a summary", "kit, shortly before the next"]
+            clients = dict(zip(names, [baseline, *ours], strict=True))
+            for line in await first_tokens(clients, bench.size(10, 1)):
+                yield line
+
+
 async def window(bench):
     """Time to first token with a history window of 10 turns"""
     lengths = bench.size([1000, 10_000], [100, 1000])

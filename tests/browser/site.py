@@ -7,6 +7,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template import engines
 from django.urls import path, re_path
+from django.utils.html import escape
 from django.views.static import serve
 
 from tests.accounts.models import Account
@@ -22,17 +23,25 @@ CONTENTS = {
     "several": 2 * "{% conversation_chat %}" + '{% conversation_chat agent="sales" %}',
     "given": '{% conversation_chat thread="t" %}',
     "groups": "{% for group in groups %}{% conversation_chat subject=group %}{% endfor %}",
+    "htmx": """<script src="/assets/htmx.js"></script>
+        <a href="?page=3" hx-boost="true">Boosted</a>
+        <p id="names" hx-get="/names/" hx-trigger="conversation-change from:body">Unchanged</p>
+        {% conversation_chat mode="dock" context=shared %}
+        <script src="/assets/page.js"></script>""",
     "plain": "",
     "react": '<div id="chat"></div><script type="module" src="/assets/app.js"></script>',
 }
 
-POLICY = "default-src 'self'; base-uri 'none'; require-trusted-types-for 'script'"
+# Django's admin loads jQuery, which Trusted Types forbid.
+ADMIN_POLICY = "default-src 'self'; base-uri 'none'"
+POLICY = f"{ADMIN_POLICY}; require-trusted-types-for 'script'"
 
 
 def strict_policy(get_response):
     def middleware(request):
         response = get_response(request)
-        response.setdefault("Content-Security-Policy", POLICY)
+        policy = ADMIN_POLICY if request.path.startswith("/admin/") else POLICY
+        response.setdefault("Content-Security-Policy", policy)
         return response
 
     return middleware
@@ -40,7 +49,12 @@ def strict_policy(get_response):
 
 def host_page(request, name):
     template = engines["django"].from_string(HOST_PAGE.replace("CONTENT", CONTENTS[name]))
-    return HttpResponse(template.render({"groups": Group.objects.order_by("pk")}, request))
+    values = {"groups": Group.objects.order_by("pk"), "shared": request.GET.dict()}
+    return HttpResponse(template.render(values, request))
+
+
+def names(request):
+    return HttpResponse(escape(", ".join(Group.objects.values_list("name", flat=True))))
 
 
 def sign_in(request):
@@ -59,6 +73,7 @@ def collected(request, name):
 
 urlpatterns = [
     path("host/<name>/", host_page),
+    path("names/", names),
     path("accounts/login/", sign_in),
     path("sign-in/", sign_in),
     path("sign-out/", sign_out),

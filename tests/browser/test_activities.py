@@ -16,6 +16,7 @@ from conversation_kit.history import activities
 from conversation_kit.history.paging import PAGE_ENTRIES
 from conversation_kit.models import Feedback
 from tests.browser.test_finish import violations
+from tests.helpdesk.sharing import ShareLink
 from tests.settings import MIDDLEWARE, TEMPLATES
 from tests.support.agents import call, say, script
 from tests.support.browser import IN_SHARED_BROWSER
@@ -149,3 +150,19 @@ async def test_a_turn_on_two_pages_has_its_card_and_one_list(turn_across_two_pag
     await expect(chat.element.locator(".tool + [part=card] h3")).to_have_text("Order A-1")
     await expect(chat.element.locator(".sources li")).to_have_count(2)
     await expect(chat.element.locator(".messages .file")).to_have_count(0)
+
+
+async def test_a_transcript_looks_like_the_chat_and_nothing_in_it_acts(chat, browser_for, user):
+    await chat.ask(script(call("order"), say("It is **on its way**.\n\n- Teapot\n- `Lid`")))
+    await chat.ask("Thanks")
+    link = await ShareLink.objects.acreate(thread_id="t")
+    page, complaints = await (await browser_for(None)).new_page(), []
+    page.on("console", lambda message: complaints.append(message.text))
+
+    await page.goto(f"/shared/{link.token}/")
+
+    await expect(page.locator("[part=card]").get_by_role("heading")).to_have_text("Order A-1")
+    await expect(page.locator("[part=card]")).to_have_css("border-top-width", "1px")
+    await expect(page.get_by_role("link", name="Returns policy")).to_be_visible()
+    await expect(page.get_by_role("button", disabled=False)).to_have_count(0)
+    assert [text for text in complaints if "Content Security Policy" in text] == []

@@ -249,7 +249,7 @@ async def test_a_tools_picture_displays_and_its_turn_regenerates(chat):
 
 
 @pytest.mark.parametrize(
-    "site_settings", [{"CONVERSATION_KIT_AGENTS": {"default": "tests.support.agents.masking"}}]
+    "site_settings", [{"CONVERSATION_KIT_AGENTS": {"default": "tests.support.agents.MaskingLate"}}]
 )
 async def test_only_the_rewritten_answer_stays_and_is_read_out(chat):
     await chat.ask("Card 4111")

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.async_api import expect
 
@@ -61,22 +63,33 @@ async def test_files_are_picked_pasted_and_dropped(chat):
 async def test_every_refused_file_is_explained(chat):
     await chat.attach(**{"program.png": b"MZ\0\0", "big.png": PNG + bytes(2000), "empty.txt": b""})
 
-    await expect(chat.problem).to_contain_text("program.png: Attach a PNG, JPEG")
+    await expect(chat.problem).to_contain_text("program.png: Attach an image")
     await expect(chat.problem).to_contain_text("big.png: The file is larger than 1.0")
     await expect(chat.problem).to_contain_text("empty.txt: The file is empty")
     await expect(chat.page.locator(".upload")).to_have_count(0)
 
 
-async def test_a_chip_shows_a_photo_or_names_an_unusual_encoding(chat):
-    rows = "A-1001,Teapot,£38.00\n" * 12
-    files = {"a.heic": HEIC, "b.csv": rows.encode("cp1252"), "c.csv": rows.encode()}
+async def test_a_chip_says_how_much_is_cut_as_files_come_and_go(chat):
+    notes = chat.page.locator(".upload small")
+
+    await chat.attach(**{"a.csv": b"row\n" * 20_000, "b.csv": b"row\n" * 50_000})
+    await expect(notes).to_contain_text(["first 62%", "first 25%"])
+
+    await chat.button("Remove the file").first.click()
+    await expect(notes).to_have_text(["Only the first 50% of its text fits in this message."])
+
+
+async def test_a_chip_shows_a_photo_or_names_what_was_guessed(chat):
+    rows = "Imię,Miasto\nŁukasz,Łódź\nMałgorzata,Gdańsk\n"
+    files = {"a.heic": HEIC, "b.csv": rows.encode("cp1250"), "c.csv": rows.encode()}
 
     async with chat.page.expect_request("**/attachments/*") as upload:
         await chat.attach(**files)
 
     assert (await upload.value).headers["content-type"] == "application/octet-stream"
     await expect(chat.element.get_by_role("progressbar")).to_have_count(0)
-    await expect(chat.page.locator(".upload small")).to_have_text(["", "Windows-1252", ""])
+    notes = chat.page.locator(".upload small")
+    await expect(notes).to_have_text(["", re.compile("guessed as Windows-1250"), ""])
     await expect(chat.page.locator(".upload img").first).not_to_have_js_property("naturalWidth", 0)
     await chat.ask("Look")
     await chat.reload()

@@ -138,6 +138,7 @@ async def test_a_refused_prompt_goes_back_to_the_composer(chat, length):
 
 
 async def test_signing_out_keeps_the_draft_and_offers_a_way_back(chat):
+    await chat.page.wait_for_load_state("networkidle")  # Or the list could notice first.
     await Session.objects.all().adelete()
 
     await chat.send("Still there?")

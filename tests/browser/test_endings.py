@@ -3,8 +3,10 @@
 import pytest
 from playwright.async_api import expect
 
+from conversation_kit.models import Run
 from tests.providers import At, Drop, Finish, Hold, HttpError, Provider
 from tests.support.browser import IN_SHARED_BROWSER
+from tests.support.stored import eventually
 
 pytestmark = IN_SHARED_BROWSER
 
@@ -45,6 +47,11 @@ async def test_an_answer_that_is_not_whole_says_why_and_offers_a_way_on(chat, pr
     for _ in range(2):
         await expect(ending.last).to_contain_text("The assistant is not set up correctly.")
         await chat.reload()
+    provider.script(BAD_KEY)
+    await chat.button("Retry").click()
+    await eventually(Run.objects.filter(status="failed").exclude(replaces="").exists)
+    await chat.idle()
+    await expect(chat.problem).to_be_hidden()
     await chat.button("Retry").click()
     await expect(chat.answers.last).to_have_text("Hello there")
     await expect(chat.questions).to_have_text(["Can I return it?", "Please continue.", "Thanks"])

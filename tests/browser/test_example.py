@@ -49,6 +49,22 @@ async def test_a_choice_a_card_an_invoice_and_a_source(page_of):
     assert "Ceramic teapot: $38.00" in (await (await started.value).path()).read_text()
 
 
+async def test_a_delivery_form_and_a_refunds_preview(page_of):
+    chat = await ChatPage(page := await page_of("customer", "/chat/")).connected()
+
+    await chat.ask("Send A-1002 to my office on Friday")
+    await expect(page.get_by_text("Currently: Home, 12 Linden Road")).to_be_visible()
+    await page.get_by_label("Note for the driver").fill("Ask at reception")
+    await chat.button("Submit").click()
+    await expect(chat.answers.last).to_contain_text("The delivery is changed")
+    await chat.ask("Refund A-1002")
+    await expect(page.get_by_role("heading", name="Refund $19.50")).to_be_visible()
+
+    await page.goto("/orders/A-1002/")
+    for text in ["Office, 3 Market Square", "Friday", "Ask at reception"]:
+        await expect(page.locator("#order")).to_contain_text(text)
+
+
 async def test_a_person_takes_over_and_hands_back(page_of):
     desk = await page_of("staff", "/admin/conversation_kit/inboxthread/")
     chat = ChatPage(await page_of("customer", "/"))
@@ -86,3 +102,37 @@ async def test_a_person_takes_over_and_hands_back(page_of):
     await expect(chat.answers.last).to_contain_text("Ceramic teapot")
     await expect(status).to_be_empty()
     await expect(chat.button("Edit")).to_have_count(1)
+
+
+async def test_the_chat_goes_on_while_a_refund_waits_for_staff(page_of):
+    chat = await ChatPage(page := await page_of("customer", "/chat/")).connected()
+    refunds = chat.element.locator(".tool", has_text="Refund order")
+
+    async def shows(*states):
+        for then in [chat.reload, chat.idle]:
+            await expect(refunds.locator(".tool-state")).to_have_text(states)
+            await then()
+
+    await chat.ask("Refund A-1003")
+    await chat.ask("Can I return it?")
+    await shows("Waiting")
+    await expect(refunds.get_by_role("heading", name="Refund $420.00")).to_be_visible()
+    await chat.button("Withdraw").dblclick()
+    await expect(chat.answers.last).to_contain_text("The refund was not made")
+    await shows("Withdrawn", "Withdrawn")
+
+    await chat.ask("Refund A-1003")
+    await chat.ask("List my orders")
+    desk = await page_of("staff", "/admin/conversation_kit/inboxthread/")
+    await desk.get_by_role("link", name="Refund A-1003").click()
+    await desk.get_by_role("button", name="Approve").dblclick()
+    await expect(chat.answers.last).to_contain_text("Refunded $420.00")
+    await expect(refunds.nth(2)).to_contain_text("Approved by Sam")
+    await shows("Withdrawn", "Withdrawn", "Approved", "Done")
+
+    await chat.button("Edit").first.click()
+    await chat.send("Can I return it?")
+    await expect(chat.questions).to_have_text(["Can I return it?"])
+    await expect(chat.answers).to_contain_text(["within 30 days"])
+    await expect(refunds.last).to_contain_text("This happened earlier")
+    await expect(page.get_by_role("button", name="Withdraw")).to_have_count(0)

@@ -87,8 +87,9 @@ async def test_right_to_left(chat):
 )
 async def test_the_page_and_its_socket_speak_the_browsers_language(browser_for, user):
     page = await (await browser_for(user, locale="ar")).new_page()
-    await page.goto("/chat/")
+    await page.goto("/host/inline/")  # It says that it is in English, and has no direction.
     chat = await ChatPage(page).connected()
+    await expect(chat.element.locator(".panel")).to_have_css("direction", "rtl")
 
     await page.get_by_role("textbox", name="الرسالة").fill(script(fail()))
     await chat.button("إرسال").click()
@@ -115,7 +116,7 @@ class TestWithItsOwnTemplate:
         await chat.ask(script(call("refund", label="r", amount=7)))
         await chat.button("Approve").click()
 
-        await expect(chat.page.locator(".own")).to_have_text("Refund of 7: Done")
+        await expect(chat.page.locator(".own")).to_have_text("Refund of 7: DoneApproved by you")
 
 
 class TestInProduction:

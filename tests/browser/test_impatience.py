@@ -138,7 +138,7 @@ async def test_words_written_before_the_session_is_known_join_the_last_thread(vi
     assert await Thread.objects.acount() == 1
 
 
-async def test_a_comment_outlasts_a_lost_connection_and_a_changed_thumb(chat):
+async def test_a_comment_outlasts_a_lost_connection_and_goes_with_its_rating(chat):
     await chat.ask("Hello")
     await chat.button("Bad answer").click()
     comment = chat.element.get_by_role("textbox", name="Comment")
@@ -153,9 +153,11 @@ async def test_a_comment_outlasts_a_lost_connection_and_a_changed_thumb(chat):
     await expect(comment).to_be_hidden()
 
     await chat.reload()
+    await expect(chat.element.get_by_title("Your comment")).to_have_text("Too short")
     await chat.button("Good answer").click()
     await chat.button("Skip").click()
-    await eventually(Feedback.objects.filter(rating="up", comment="Too short").exists)
+    await expect(chat.element.get_by_title("Your comment")).to_be_hidden()
+    assert await Feedback.objects.values_list("rating", "comment").aget() == ("up", "")
 
 
 async def test_focus_is_where_the_next_action_is(chat):

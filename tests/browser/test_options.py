@@ -33,6 +33,7 @@ async def test_each_subject_has_its_own_chat_for_as_long_as_it_is_theirs(visit, 
     whole = await visit("/chat/")
     await expect(whole.page.get_by_text("go to the page of what it is about")).to_be_visible()
     await expect(whole.button("New chat")).to_have_count(0)
+    await expect(whole.threads.locator("small")).to_have_text("Blue")
     await whole.threads.click()
     await expect(whole.questions).to_have_count(1)
     await whole.ask("It goes on here")
@@ -72,3 +73,7 @@ async def test_models_titles_and_rules_go_by_the_threads_assistant(visit):
     await expect(chat.button("Rename")).to_be_visible()
     for name in ["Delete", "Edit", "Regenerate", "Attach files"]:
         await expect(chat.button(name)).to_have_count(0)
+
+    await chat.page.goto("/host/corner/")
+    await chat.button("Chat").click()
+    await expect(chat.questions).to_have_text(["Hello"])

@@ -1,6 +1,7 @@
 """A browser is shared: by one person after another, and by a guest who then signs in."""
 
 import pytest
+from django.contrib.sessions.models import Session
 from playwright.async_api import expect
 
 from conversation_kit.models import Thread
@@ -106,6 +107,25 @@ async def test_a_returning_customer_keeps_what_they_said_as_a_guest(visit):
     await expect(chat.threads).to_have_text(["Today", "Last week"])
     await expect(chat.questions).to_have_text(["Today"])
     await expect(chat.field).to_have_value("A draft")
+
+
+async def test_words_sent_on_an_expired_session_wait_for_the_sign_in(chat):
+    await chat.ask("Hello")
+    await chat.page.reload()  # Or the list, loading again after the answer, could notice first.
+    await chat.connected()
+    await expect(chat.threads).to_have_text(["Hello"])
+    await chat.page.wait_for_load_state("networkidle")
+    await Session.objects.all().adelete()
+
+    await chat.send("A secret reply")
+
+    await expect(chat.problem.locator("span")).to_have_text("You are not signed in.")
+    await chat.connected()
+    await expect(chat.problem.locator("span")).to_have_text("You are not signed in.")
+    await expect(chat.field).to_have_value("")
+    await chat.problem.get_by_role("link", name="Sign in").click()
+    await expect(chat.questions).to_have_text(["Hello"])
+    await expect(chat.field).to_have_value("A secret reply")
 
 
 @pytest.mark.parametrize(("visitor", "site_settings"), [(None, {})])

@@ -3,7 +3,7 @@
 from playwright.async_api import expect
 
 from conversation_kit import chat as python_chat
-from conversation_kit.models import Approval, WaitingPrompt
+from conversation_kit.models import Approval
 from tests.accounts.models import ToolRun
 from tests.support.agents import call, hold, say, script
 from tests.support.browser import IN_SHARED_BROWSER, ChatPage
@@ -54,20 +54,20 @@ async def test_a_double_tap_withdraws_one_prompt_with_its_file_and_stops_one_ans
     await expect(chat.answers).to_have_text(["First", "Next answer"])
 
 
-async def test_a_message_waits_behind_a_call_that_staff_have_to_approve(chat, staff):
-    states = chat.element.locator(".tool-state")
-    await chat.ask(script(call("refund", label="r", amount=500), say("Refunded.")))
-    await chat.send("ok thanks")
-    await eventually(WaitingPrompt.objects.exists)
-    await expect(chat.waiting).to_have_text(["ok thanks"])
+async def test_the_chat_goes_on_beside_a_call_that_staff_have_to_approve(chat, staff):
+    await chat.ask(script(call("refund", label="r", amount=500)))
+    await chat.ask("ok thanks")
+    await expect(chat.answers).to_have_text(["You said: ok thanks"])
+    await expect(chat.button("Withdraw")).to_be_visible()
 
     await python_chat.aapprove("t", str((await Approval.objects.aget()).key), by=staff)
 
-    await expect(chat.answers).to_have_text(["Refunded.", "You said: ok thanks"])
+    await expect(chat.answers).to_have_count(2)
+    await expect(chat.element.locator(".tool-state").last).to_have_text("Done")
     await chat.ask(script(call("refund", label="r", amount=600)))
     await chat.button("Withdraw").click()
     for _ in range(2):
-        await expect(states).to_have_text(["Done", "Withdrawn"])
+        await expect(chat.element.locator(".tool-state").last).to_have_text("Withdrawn")
         await chat.reload()
 
 
@@ -93,11 +93,16 @@ async def test_a_phone_that_was_offline_undoes_nothing(chat, browser_for, user):
     await expect(phone.problem).to_contain_text("the call was already approved")
 
 
-async def test_an_approver_sees_the_defaults_and_a_stop_does_not_hide_the_effect(chat):
-    await chat.ask(script(call("refund", label="r", seconds=60)))
+async def test_an_approver_sees_the_defaults_and_a_stop_does_not_hide_an_effect(chat, gate):
+    await chat.ask(script(call("refund", label="r", seconds=2), hold(gate)))
     await expect(chat.element.locator(".tool dt")).to_have_text(["label", "amount", "seconds"])
     await chat.button("Approve").click()
     await eventually(ToolRun.objects.exists)
+    await chat.button("Stop").click()
+    await expect(chat.element.locator(".tool-state")).to_have_text("Done")
+    await chat.idle()
+    await chat.send(script(call("record", label="slow", seconds=60)))
+    await eventually(ToolRun.objects.filter(label="slow").exists)
 
     await chat.button("Stop").click()
 

@@ -160,3 +160,16 @@ async def test_activities(client, gate):
     kinds = {message.get("activityType", "").partition(".")[2] for message in client.messages}
     assert kinds >= {"card", "source", "download"}
     assert messages[-1] == ("assistant", "You said: Thanks")
+
+
+@pytest.mark.parametrize("client", ["http"], indirect=True)
+async def test_a_redraw_keeps_all_that_the_client_held(client):
+    prompts = [script(*[call("whoami")] * 15, say(str(number))) for number in range(3)]
+    for prompt in prompts:
+        await client.run(prompt=prompt)
+    await client.send({"prompt": (last := script(call("picture", data="AAAA")))})
+
+    *frames, done = await client.until("done")
+
+    assert "MESSAGES_SNAPSHOT" in [frame["type"] for frame in frames]
+    assert [m["content"] for m in done["messages"] if m["role"] == "user"] == [*prompts, last]

@@ -32,7 +32,7 @@ def find_order():
 async def show(ctx: RunContext):
     progress(ctx, "Looking")
     await asyncio.sleep(0.2)
-    card, download = Card("order.html", {"number": "A-1"}), Download("a.txt", "Invoice")
+    card, download = Card("cards/order.html", {"number": "A-1"}), Download("a.txt", "Invoice")
     sources = Source("Returns", url="/help/", excerpt="30 days"), Source("Handbook")
     return ToolReturn("Shown", metadata=[card, *sources, download])
 
@@ -221,14 +221,14 @@ async def test_cards_sources_downloads_and_progress(chat):
     _, card, page, _, download, _ = chat.messages[-1]["parts"]
 
     assert shown[1:5] == ["data-card", "source-url", "source-document", "data-download"]
-    assert card["data"]["data"] == {"number": "A-1"}
+    assert "Order A-1" in card["data"]["html"]
     assert page["providerMetadata"]["conversation_kit"]["excerpt"] == "30 days"
     assert (await chat.http.get(download["data"]["url"])).text == "Invoice"
     assert [part["data"]["text"] for part in chat.passing] == ["Looking"]
     assert chat.messages == chat.stored
 
 
-@pytest.mark.parametrize("assistant", ["tests.support.agents.masking"])
+@pytest.mark.parametrize("assistant", ["tests.support.agents.MaskingLate"])
 async def test_what_is_stored_replaces_what_was_streamed(chat):
     assert await chat("sendMessage", {"text": "4111"}) == ["You said: ****"]
 

@@ -46,7 +46,8 @@ def main():
     for thread_id, kind, detail in report.problems:
         print(f"{thread_id}: {kind}: {detail:.300}")
     print(f"{report.runs} runs on {report.threads} threads in {time.monotonic() - began:.0f} s")
-    print(f"{report.tool_runs} tool calls ran, and {report.deleted} threads were deleted")
+    print(f"{report.tool_runs} tool calls ran, of which {report.atomic_runs} were atomic")
+    print(f"{report.deleted} threads were deleted")
     print(f"Runs on the other threads: {listed(report.endings)}")
     print(f"{report.queued} prompts were queued, and {report.submitted} submitted")
     print(f"{report.posts} posts, and {report.takeovers} takeovers")

@@ -1,5 +1,6 @@
 """Compares what clients were told with what is stored. It knows nothing of time."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from pydantic import ValidationError
 from .screen import lines_of, messages_in
 
 MAX_ATTEMPTS = 3
+#: Ends the label of a call of an ``@atomic`` tool.
+ATOMIC = "-atomic"
 #: What cuts a run short for the moment: an injected fault, or the scripted model's 503.
 CUTS = {"interrupted": "a fault", "model_unavailable": "the provider"}
 
@@ -76,6 +79,7 @@ def check(told, stored):
     yield from _check_answers(told, stored, current, kept)
     yield from _check_people(told, lines_of(current), lines_of(everything))
     yield from _check_calls(stored, _once(everything))
+    yield from _check_atomic_calls(stored, _once(everything))
     yield from _check_attempts(told, stored, kept)
     for screen in told.screens:
         if screen != lines_of(current):
@@ -100,7 +104,22 @@ def _requests(stored):
 
 def _messages(stored, left_out=""):
     texts = [stored["conversation"], *(text for why, text in stored["archived"] if why != left_out)]
-    return [message for text in texts for message in messages_in(text)]
+    return [message for text in texts for message in _labelled(messages_in(text))]
+
+
+def _labelled(messages):
+    """Give each call and its result the call's label as their id, since models reuse theirs."""
+    labels = {}
+    for part in (part for message in messages for part in message.parts):
+        if part.part_kind == "tool-call":
+            labels[part.tool_call_id] = _label_in(part.args)
+        if part.part_kind in {"tool-call", "tool-return"}:
+            part.tool_call_id = labels.get(part.tool_call_id, part.tool_call_id)
+    return messages
+
+
+def _label_in(arguments):
+    return json.loads(arguments or "{}").get("label")
 
 
 def _once(messages):
@@ -185,6 +204,9 @@ def _check_answers(told, stored, current, kept):
     for run_id, attempt_id, outcome, shown in told.finished:
         key = runs.get(attempt_id, {}).get("key")
         lines = lines_of(message for message in kept if message.run_id == key)
+        if runs.get(attempt_id, {}).get("replaces"):
+            # What an edit keeps ahead of its question is shown with the earlier turns.
+            lines = lines[next((n for n, (role, _) in enumerate(lines) if role == "user"), 0) :]
         # A tab that hears of a run late, after an edit has replaced it, is shown less of it.
         replaced = all(message.run_id != key for message in current)
         # A stop that another process had to settle keeps the last checkpoint, and tabs redraw.
@@ -198,13 +220,11 @@ def _check_answers(told, stored, current, kept):
 
 def _check_calls(stored, everything):
     parts = [part for message in everything for part in message.parts]
-    approved = {a["tool_call_id"] for a in stored["approvals"] if a["decision"] == "approved"}
+    approved = {
+        _label_in(a["arguments"]) for a in stored["approvals"] if a["decision"] == "approved"
+    }
     results = [part for part in parts if part.part_kind == "tool-return"]
-    answered = {result.tool_call_id for result in results}
-    # A call that an attempt abandoned has the label of the next attempt's, and no result.
-    made = (part for part in parts if part.part_kind == "tool-call")
-    made = sorted(made, key=lambda call: call.tool_call_id in answered)
-    calls = {call.args_as_dict().get("label"): call for call in made}
+    calls = {part.tool_call_id: part for part in parts if part.part_kind == "tool-call"}
     for label in stored["tool_runs"]:
         if (call := calls.get(label)) is None:
             yield "call not recorded", label
@@ -214,8 +234,22 @@ def _check_calls(stored, everything):
         ]
         if outcomes not in (["success"], ["interrupted"]):
             yield "call misrecorded", f"{label} ran and has the results {outcomes}"
-        if call.tool_name == "refund" and call.tool_call_id not in approved:
+        if call.tool_name in {"refund", "pay"} and call.tool_call_id not in approved:
             yield "ran unapproved", label
+
+
+def _check_atomic_calls(stored, everything):
+    """Each that is recorded as done has one effect, no other has any, and none is in doubt."""
+    parts = (part for message in everything for part in message.parts)
+    results = [p for p in parts if p.part_kind == "tool-return" and p.tool_name in {"book", "pay"}]
+    done = Counter(result.tool_call_id for result in results if result.outcome == "success")
+    effects = Counter(label for label in stored["tool_runs"] if label.endswith(ATOMIC))
+    for label in done | effects:
+        if (done[label], effects[label]) != (1, 1):
+            yield "not exactly once", f"{label}: {done[label]} recorded, {effects[label]} effects"
+    for result in results:
+        if result.outcome == "interrupted":
+            yield "atomic outcome unknown", result.tool_call_id
 
 
 def _is_start_of(shown, lines):

@@ -2,12 +2,13 @@
 
 import asyncio
 import itertools
+import json
 from contextlib import suppress
 from urllib.parse import urlencode
 
-from tests.support.agents import anew, call, hiccup, say, script
+from tests.support.agents import anew, call, hiccup, reuse_ids, say, script
 
-from .checker import MAX_ATTEMPTS, Told
+from .checker import ATOMIC, MAX_ATTEMPTS, Told
 from .cluster import Unreachable
 from .tabs import Tab, until
 
@@ -19,6 +20,7 @@ TURNS = """
     ask reload stop send_twice send_two edit resend_old use_tool use_slow_tool use_tools
     approve_twice approve_twice queue_up submit withdraw walk_away
     meet_a_hiccup meet_an_outage post take_over
+    book book stop_booking approve_atomic
 """.split()  # noqa: SIM905
 
 
@@ -29,6 +31,7 @@ class Visit:
         self.cluster, self.cookie, self.chance, self.patience = cluster, cookie, chance, patience
         self.told = Told(thread_id)
         self.retry, self.away = chance.random() < 0.8, False
+        self.reuses_ids = chance.random() < 0.5
         self.tabs = [Tab(self), Tab(self)]
         self.refusals = {}
         self._numbers = itertools.count()
@@ -64,6 +67,23 @@ class Visit:
         await self.ask(
             call("record", label=once), say("And:"), call("look_up", label=repeatable, seconds=1.5)
         )
+
+    async def book(self):
+        """Atomic calls: two in one step, and then a third."""
+        first, second, third = (self._atomic("book") for _ in range(3))
+        await self.ask(first, second, say("And:"), third)
+
+    async def stop_booking(self):
+        run_id = await self._submit(self._prompt(booking := self._atomic("book")))
+        shown = ["call", json.dumps(booking[2])]
+        await until(lambda: any(shown in tab.screen.messages.values() for tab in self.tabs), 3)
+        await asyncio.sleep(self.chance.random() / 2)
+        await self._stop(run_id)
+        await self._see_out(run_id)
+
+    async def approve_atomic(self):
+        """Two atomic calls that need approval."""
+        await self._approve_twice(self._atomic("pay"), self._atomic("pay"))
 
     async def meet_a_hiccup(self):
         await self.ask(hiccup(self._tally()))
@@ -153,15 +173,7 @@ class Visit:
             await self.ask(replace=self.chance.choice(questions))
 
     async def approve_twice(self):
-        await self.ask(call("refund", label=(label := self._label()), seconds=0.3))
-        asked = [interrupt for tab in self.tabs for interrupt in tab.screen.interrupts]
-        asked = [i for i in asked if i["metadata"]["arguments"]["label"] == label]
-        if asked and self.chance.random() < 0.85:  # Otherwise the next prompt denies it.
-            entry = {"interruptId": asked[0]["id"], "status": "resolved"}
-            resume = [entry | {"payload": {"approved": True}}]
-            frames = [self._request(resume=resume) for _ in self.tabs]
-            self.told.approvals[label] = [frame["runId"] for frame in frames]
-            await self._from_both_tabs(frames)
+        await self._approve_twice(call("refund", label=self._label(), seconds=0.3))
 
     async def delete(self):
         await self._submit(self._prompt())
@@ -187,6 +199,21 @@ class Visit:
                 await until(lambda: not any(tab.screen.queued for tab in self.tabs))
                 return
 
+    async def _approve_twice(self, *calls):
+        await self.ask(*calls)
+        labels = [arguments["label"] for _, _, arguments in calls]
+        shown = (interrupt for tab in self.tabs for interrupt in tab.screen.interrupts)
+        asked = {i["id"] for i in shown if i["metadata"]["arguments"]["label"] in labels}
+        if asked and self.chance.random() < 0.85:  # Otherwise the next prompt denies it.
+            yes = {"status": "resolved", "payload": {"approved": True}}
+            resume = [{"interruptId": key, **yes} for key in sorted(asked)]
+            frames = [self._request(resume=resume) for _ in self.tabs]
+            self.told.approvals[labels[0]] = [frame["runId"] for frame in frames]
+            await self._from_both_tabs(frames)
+
+    def _atomic(self, tool):
+        return call(tool, label=f"{self._label()}{ATOMIC}", seconds=self.chance.random() / 2)
+
     def _tally(self):
         return self.cluster.directory / self._label().replace("/", "-")
 
@@ -197,7 +224,8 @@ class Visit:
         frame = self._request(**fields)
         run_id, words = frame["runId"], self.chance.randrange(1, 30)
         speech = say(run_id + ":{n} ", words, 0.04)
-        self.told.prompts[run_id] = script(*[anew()] * ("replace" in fields), speech, *steps)
+        habits = [*[anew()] * ("replace" in fields), *[reuse_ids()] * self.reuses_ids]
+        self.told.prompts[run_id] = script(*habits, speech, *steps)
         self.told.answers[run_id] = "".join(f"{run_id}:{n} " for n in range(words))
         return frame | {"prompt": self.told.prompts[run_id]}
 

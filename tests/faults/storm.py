@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
-from .checker import check, cut_runs
+from .checker import ATOMIC, check, cut_runs
 from .clients import TURNS, Visit
 from .cluster import LEASE_SECONDS, Unreachable, frozen
 from .tabs import until
@@ -26,6 +26,7 @@ class Report:
     deleted: int = 0
     runs: int = 0
     tool_runs: int = 0
+    atomic_runs: int = 0
     #: The runs of the threads that are left, by status.
     endings: Counter = field(default_factory=Counter)
     #: How the runs that asked for retries ended, by what cut them short.
@@ -153,6 +154,7 @@ class Storm:
         report.deleted += told.deleted
         report.runs += len(told.accepted)
         report.tool_runs += len(stored["tool_runs"])
+        report.atomic_runs += sum(label.endswith(ATOMIC) for label in stored["tool_runs"])
         report.endings.update(run["status"] for run in stored["runs"])
         report.queued += len(
             {frame["runId"] for _, frame in told.frames if frame["type"] == "queued"}

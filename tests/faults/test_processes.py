@@ -2,14 +2,14 @@
 
 import asyncio
 import itertools
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
 from tests.support.agents import call, hold, say, script
 from tests.support.sockets import text_of
 
-from .cluster import LEASE_SECONDS, Cluster, frozen, open_socket
+from .cluster import LEASE_SECONDS, Cluster, Unreachable, frozen, open_socket
 from .screen import Screen, lines_of, messages_in
 
 pytestmark = pytest.mark.services
@@ -40,9 +40,11 @@ class Chat:
 
     async def stored(self, once=lambda stored: True):
         async with asyncio.timeout(30):
-            while not once(stored := await self.cluster.call(f"stored/{self.id}")):
+            while True:
+                with suppress(Unreachable):  # The view's pool takes a while after an outage.
+                    if once(stored := await self.cluster.call(f"stored/{self.id}")):
+                        return stored
                 await asyncio.sleep(0.05)
-        return stored
 
     async def lines(self):
         return lines_of(messages_in((await self.stored())["conversation"]))

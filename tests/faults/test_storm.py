@@ -25,6 +25,7 @@ NOTICED = {
     "transactions": ("ran though rolled back", "submit", None),
     "post_ids": ("posts differ", "post", None),
     "handovers": ("answered during a handover", "take_over", None),
+    "atomic": ("not exactly once", "stop_booking", None),
 }
 
 
@@ -35,7 +36,7 @@ async def test_nothing_is_lost(tmp_path, layer, store):
 
     assert report.problems == []
     assert report.runs >= 150 and set(report.faults) == set(FAULTS)
-    assert report.queued and report.submitted and report.cut
+    assert report.queued and report.submitted and report.cut and report.atomic_runs
 
 
 @pytest.mark.parametrize("safeguard", NOTICED)

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from conversation_kit import chat
+from conversation_kit.files.readers.dispatch import read
 from conversation_kit.files.types import convert
 from tests.support.samples import HEIC, inline, photo, saved
 from tests.support.stored import words_of
@@ -60,6 +61,8 @@ def test_a_photo_of_fifty_megapixels():
         ("CMYK", (0, 255, 255, 0), "JPEG", RED),
         ("I;16", 32768, "PNG", (128, 128, 128)),
         ("P", RED, "GIF", RED),
+        ("CMYK", (0, 255, 255, 0), "TIFF", RED),
+        ("RGB", RED, "AVIF", RED),
         ("1", 1, "PNG", WHITE),
         ("RGBA", (255, 0, 0, 128), "WEBP", (255, 0, 0, 128)),
     ],
@@ -79,3 +82,31 @@ def test_a_screenshot_stays_exact_and_a_photo_saved_as_png_shrinks():
     assert Image.open(BytesIO(exact.data)).tobytes() == screenshot.tobytes()
     assert (exact.media_type, shrunk.media_type) == ("image/png", "image/jpeg")
     assert len(shrunk.data) < 1_000_000
+
+
+@pytest.mark.parametrize("wide", [False, True], ids=["tall", "wide"])
+def test_a_screenshot_of_a_whole_page_goes_in_pieces_at_its_own_size(customer, wide):
+    page = Image.linear_gradient("L").resize((300, 6000)).convert("RGB")
+    turned = lambda image: image.transpose(Image.Transpose.TRANSPOSE) if wide else image  # noqa: E731
+
+    upload = customer.upload(saved(turned(page), "PNG"))
+    _, _, note, *pieces = customer.ask("Look", upload)
+
+    assert note == "[It is sent in 4 pieces, which overlap a little.]" == f"[{upload['notes'][0]}]"
+    assert [turned(Image.open(BytesIO(piece.data))).tobytes() for piece in pieces] == [
+        page.crop((0, top, 300, min(top + 2000, 6000))).tobytes() for top in [0, 1900, 3800, 5700]
+    ]
+
+
+def test_what_an_image_loses_is_named():
+    frames = [Image.new("L", (30, 20), shade) for shade in range(0, 140, 10)]
+    fax, animation = (
+        read(saved(frames[0], kind, save_all=True, append_images=frames[1:]))
+        for kind in ["TIFF", "GIF"]
+    )
+    endless = read(saved(Image.new("L", (100, 50_000)), "PNG"))
+
+    last = Image.open(BytesIO(fax.data[-fax.piece_sizes[-1] :]))
+    assert (last.getpixel((0, 0)), fax.notes) == ((110, 110, 110), {"first_pages": 12})
+    assert animation.notes == {"first_frame": ""}
+    assert endless.notes == {"pieces": 12, "shrunk": ""}

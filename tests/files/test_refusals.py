@@ -7,13 +7,23 @@ import sys
 import zlib
 from io import BytesIO
 from random import Random
+from zipfile import ZipFile
 
 import docx
 import pytest
 
 from conversation_kit.files import converting
 from conversation_kit.models import Attachment, Thread
-from tests.support.samples import HEIC, LOCKED_WORKBOOK, inline, pdf, photo, repacked, workbook
+from tests.support.samples import (
+    FORMATS,
+    HEIC,
+    LOCKED_WORKBOOK,
+    inline,
+    pdf,
+    photo,
+    repacked,
+    workbook,
+)
 from tests.support.staffing import PNG
 
 MIB = 1024 * 1024
@@ -48,6 +58,31 @@ def with_entities():
     return repacked(workbook(A=[[1]]), SHEET, lambda _: xml)
 
 
+def with_repeated_cells():
+    """OpenDocument can say in a few bytes that a cell fills the sheet."""
+
+    row = (
+        b'<table:table-row table:number-rows-repeated="999999"><table:table-cell'
+        b' table:number-columns-repeated="999"><text:p>1</text:p></table:table-cell>'
+        b"</table:table-row></table:table>"
+    )
+    return repacked(
+        FORMATS["rates.ods"], "content.xml", lambda xml: xml.replace(b"</table:table>", row)
+    )
+
+
+def archive_of_pdfs():
+    with ZipFile(buffer := BytesIO(), "w") as archive:
+        for pages in [1, 2]:
+            archive.writestr(f"{pages}.pdf", pdf(pages))
+    return buffer.getvalue()
+
+
+def locked_open_document():
+    lock = lambda xml: xml.replace(b"/>", b"/><manifest:encryption-data/>", 1)  # noqa: E731
+    return repacked(FORMATS["letter.odt"], "META-INF/manifest.xml", lock)
+
+
 FAR_CELLS = b"".join(
     b'<row r="%d"><c r="XFD%d"><v>1</v></c></row>' % (n, n) for n in range(1, 9999)
 )
@@ -61,7 +96,10 @@ CASES = {
         "1,000,000 cells",
     ),
     "far cells": (lambda: with_rows(FAR_CELLS), 413, "1,000,000 cells"),
-    "long document": (lambda: with_body(b"<w:p/>" * 2 * MIB), 413, "more than 10.0"),
+    "long document": (lambda: with_body(b"<w:p/>" * 5 * MIB), 413, "more than 20.0"),
+    "repeated cells": (with_repeated_cells, 413, "too much memory or time"),
+    "locked OpenDocument": (locked_open_document, 400, "password"),
+    "half a .doc": (lambda: half(FORMATS["letter.doc"]), 415, "or is damaged"),
     "locked workbook": (lambda: LOCKED_WORKBOOK, 400, "password"),
     "locked PDF": (lambda: pdf(user_password="secret", algorithm="AES-256"), 400, "password"),
     "half a JPEG": (lambda: half(photo((400, 300))), 400, "damaged"),
@@ -71,7 +109,7 @@ CASES = {
     "half a sheet": (lambda: repacked(workbook(A=[[1]]), SHEET, half), 400, "damaged"),
     "half a body": (lambda: document(half), 400, "damaged"),
     "entities": (with_entities, 400, "damaged"),
-    "xls": (lambda: LOCKED_WORKBOOK[:512] + bytes(512), 415, "Save it as .xlsx"),
+    "archive": (archive_of_pdfs, 415, "none of those"),
     "noise": (lambda: Random(1).randbytes(5000), 415, "none of those"),
 }
 

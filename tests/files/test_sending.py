@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import pytest
+from django.core.files.storage import FileSystemStorage
 from pydantic_ai import Agent, BinaryContent
 from pydantic_ai.capabilities import Hooks, ProcessHistory
 from pydantic_ai.messages import (
@@ -15,23 +16,24 @@ from pydantic_ai.messages import (
 
 from conversation_kit.files import bounds, types
 from conversation_kit.files.attachments import reference
-from conversation_kit.files.thread_files import Measure
+from conversation_kit.files.thread_files import Form
 from conversation_kit.models import Attachment, Thread
 from tests.support import agents
 from tests.support.agents import call, script
-from tests.support.samples import pdf, photo
+from tests.support.samples import inline, pdf, photo
 from tests.support.staffing import PNG, add_upload, load_text, save_thread
 from tests.support.stored import words_of
 
 MIB = 1024 * 1024
+AS_TEXT = "Only the text of this PDF is sent, without its pictures or layout."
 
 
 class Sized:
     """A converted file, for the arithmetic of many or large ones."""
 
     def __init__(self, media_type, size, length=0):
-        self.measure = lambda: Measure(media_type, size, length)
-        self.read_converted = lambda limit=1: b"x" * limit
+        read = lambda limit: b"x" * (limit or 1)  # noqa: E731
+        self.form = lambda: Form(media_type=media_type, read=read, size=size, length=length)
 
 
 def image(size=MIB):
@@ -45,7 +47,7 @@ def text(length):
 def whole(messages):
     """Number the files that are sent, whole or cut."""
     chosen = bounds.contents(messages)
-    contents = [chosen[file] for files in messages for file in files]
+    contents = [chosen[file][-1] for files in messages for file in files]
     return [n for n, c in enumerate(contents) if not (isinstance(c, str) and c.startswith("["))]
 
 
@@ -93,13 +95,51 @@ def test_a_long_text_is_cut_at_a_row_and_the_same_on_every_turn(customer):
 
 def test_the_model_is_told_what_is_left_out_and_why(customer, settings):
     settings.CONVERSATION_KIT_MAX_SENT_PAGES = 3
+    settings.CONVERSATION_KIT_MAX_SENT_BYTES = 2000
 
-    for pages in [2, 4, 3]:
-        sent = customer.ask("Look", customer.upload(pdf(pages), f"{pages}.pdf"))
+    for data in [pdf(2), photo((900, 900)), pdf(3)]:
+        sent = customer.ask("Look", customer.upload(data, "a"))
 
-    assert sent[1:3] == ["[Attached file: 2.pdf]", bounds.LEFT_OUT]
-    assert sent[5] == "[This file is left out, because it has more than 3 pages.]"
+    assert sent[1:3] == ["[Attached file: a]", bounds.LEFT_OUT]
+    assert sent[5] == "[This file is left out, because it has more than 2,000 bytes.]"
     assert sent[8].data == pdf(3)
+
+
+def test_a_pdf_that_is_too_long_goes_as_its_text_which_is_read_once(customer, settings):
+    manual = pdf([*(f"Step {number}" for number in range(1, 120)), ""])
+
+    first = customer.ask("Look", customer.upload(manual))
+    name = Attachment.objects.get().text.name
+
+    *_, note, text = first
+    assert note == f"[{AS_TEXT} Pages with no text that can be read: 1.]"
+    assert text.startswith("[Page 1]\nStep 1\n\n[Page 2]\nStep 2")
+    assert text.endswith("Step 119\n\n[Page 120 has no text that can be read]")
+    assert customer.ask("Again")[:-1] == first
+    assert Attachment.objects.get().text.name == name
+    Thread.objects.all().delete()
+    assert list(settings.MEDIA_ROOT.glob("*/*")) == []
+
+
+def test_pdfs_of_one_message_do_not_push_each_other_out(customer):
+    first, second = (customer.upload(pdf([word] * 60)) for word in ["Lease", "Rules"])
+
+    _, _, lease, _, _, rules = customer.ask("Compare", first, second)
+
+    assert lease.media_type == "application/pdf"
+    assert rules.count("Rules") == 60
+
+
+def test_an_inline_pdf_and_one_stored_long_ago_have_their_text_too(customer, user, settings):
+    settings.CONVERSATION_KIT_MAX_SENT_PAGES = 0
+    content = [inline(pdf(["Receipt"]), "application/pdf")]
+    customer.send(runId="r", messages=[{"id": "u", "role": "user", "content": content}])
+    old = add_upload(user, pdf(["Invoice"]), "old.pdf", "application/pdf")
+
+    assert customer.ask("Look", {"id": old.pk}) == [
+        *[f"[{AS_TEXT}]", "[Page 1]\nReceipt", "Look"],
+        *["[Attached file: old.pdf]", f"[{AS_TEXT}]", "[Page 1]\nInvoice"],
+    ]
 
 
 @pytest.mark.parametrize("kind", ["processor", "hook"])
@@ -165,7 +205,9 @@ def test_a_file_is_converted_once_and_all_of_it_goes_with_its_thread(
     customer, user, settings, monkeypatch
 ):
     conversions, run_reader = [], types.run_reader
-    monkeypatch.setattr(types, "run_reader", lambda *a: conversions.append(1) or run_reader(*a))
+    monkeypatch.setattr(
+        types, "run_reader", lambda *a, **kw: conversions.append(1) or run_reader(*a, **kw)
+    )
     # As an import or an earlier release leaves them.
     old = add_upload(user, photo((40, 30)), "old.jpg", "image/jpeg")
     broken = add_upload(user, b"%PDF-1.7", "old.pdf", "application/pdf")
@@ -181,9 +223,30 @@ def test_a_file_is_converted_once_and_all_of_it_goes_with_its_thread(
     assert list(settings.MEDIA_ROOT.glob("*/*")) == []
 
 
-def test_a_file_that_left_its_storage_breaks_no_thread(customer):
-    customer.ask("Look", customer.upload(b"words"))
-    file = Attachment.objects.get().file
-    file.storage.delete(file.name)
+@pytest.mark.parametrize("error", [FileNotFoundError(), RuntimeError("403 Forbidden")])
+def test_a_file_that_its_storage_does_not_give_breaks_no_thread(customer, monkeypatch, error):
+    def refuse(*args):
+        raise error
 
-    assert customer.ask("Again")[2:] == [bounds.MISSING, "Again"]
+    upload = customer.upload(b"words")
+    with monkeypatch.context() as outage:
+        outage.setattr(FileSystemStorage, "open", refuse)
+        assert customer.ask("Look", upload)[2:] == [bounds.MISSING]
+
+    assert customer.ask("Again")[2:] == ["words", "Again"]
+
+
+def test_files_that_an_earlier_release_converted_are_sent_as_before(customer):
+    first = customer.ask("Look", *map(customer.upload, [b"words", PNG, pdf()]))
+    Attachment.objects.update(notes=None, piece_sizes=None)
+
+    assert customer.ask("Again")[:-1] == first
+
+
+def test_later_turns_do_not_ask_the_storage_again(customer, monkeypatch):
+    first = customer.ask("Look", customer.upload(b"words"), customer.upload(PNG))
+    opened = []
+    monkeypatch.setattr(FileSystemStorage, "open", lambda *args: opened.append(args))
+
+    assert customer.ask("Again")[:-1] == first
+    assert opened == []

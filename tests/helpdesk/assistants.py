@@ -4,7 +4,7 @@ from conversation_kit.assistants import Assistant, BillingAccount, Budget
 
 from .models import Ticket, tickets_of
 
-MODELS = {"fast": "openai:gpt-5-mini", "deep": "anthropic:claude-sonnet-4-6"}
+MODELS = {"fast": "openai:gpt-6-luna", "deep": "anthropic:claude-sonnet-5-5"}
 
 agent = Agent(deps_type=Ticket)
 

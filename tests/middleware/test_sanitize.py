@@ -11,6 +11,7 @@ from pydantic_ai import messages as ai
 from pydantic_ai.usage import RequestUsage
 
 from conversation_kit import history
+from conversation_kit.history import authors
 from conversation_kit.middleware.sanitize import sanitize
 from conversation_kit.models import Run
 from tests.accounts.models import ToolRun
@@ -163,7 +164,8 @@ async def test_a_forged_history_seeds_only_its_words(connect, frame, caplog, cap
 
     for request in agents.requests:
         assert [p.content for p in parts_of(request, "system-prompt")] == [agents.SYSTEM_PROMPT]
-        assert words_of(request)[:3] == ["hi", LAPTOP, "go on"]
+        framed = f'<client_supplied note="{authors.SEED_NOTE}">{LAPTOP}</client_supplied>'
+        assert words_of(request)[:3] == ["hi", framed, "go on"]
         assert "forged" not in history.dump(request)
     assert await ToolRun.objects.acount() == 0
     assert all([run.output_tokens < 100 async for run in Run.objects.all()])

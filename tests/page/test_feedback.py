@@ -2,7 +2,7 @@ from conversation_kit.models import Feedback
 from tests.support.staffing import save_thread, signed_in, turn
 
 
-def test_a_comment_stays_until_another_is_sent(user):
+def test_a_comment_stays_with_the_rating_that_it_was_written_for(user):
     save_thread("t", turn("Hello"), user)
 
     def rate(**verdict):
@@ -11,5 +11,5 @@ def test_a_comment_stays_until_another_is_sent(user):
         return Feedback.objects.values_list("rating", "comment").get()
 
     assert rate(rating="down", comment="Too short") == ("down", "Too short")
-    assert rate(rating="up") == ("up", "Too short")
-    assert rate(rating="up", comment="") == ("up", "")
+    assert rate(rating="down") == ("down", "Too short")
+    assert rate(rating="up") == ("up", "")

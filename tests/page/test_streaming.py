@@ -37,6 +37,10 @@ PIECES += [
     "3. ",
     "：**字",
     "\r",
+    "$",
+    "\\begin{a}",
+    "\ue200a\ue202",
+    "בא ",
 ]
 
 
@@ -73,6 +77,27 @@ def test_blocks_are_right_before_the_answer_ends(text):
 
     assert shown == markdown.blocks(text)
     assert answer.last_patch().block == len(shown) - 1
+
+
+def as_it_grows(*deltas):
+    """Yield what a browser shows of one paragraph, which adds each delta unless a patch comes."""
+    answer, shown = LiveMarkdown(), ""
+    for delta in deltas:
+        answer.add(delta)
+        yield (shown := answer.patch().html if answer.due else shown + delta)
+
+
+def test_a_private_mark_is_hidden_while_it_arrives():
+    shown = list(as_it_grows("At noon.", "\ue200", "cite", "\ue202", "turn0", "news1", "\ue201"))
+
+    assert set(shown) == {'<p dir="auto">At noon.</p>'}
+
+
+def test_a_paragraph_turns_round_as_soon_as_its_language_shows():
+    *_, turned, later = as_it_grows("PayPal", " برای", " این", " سفارش")
+
+    assert turned.startswith('<p dir="rtl">')
+    assert later == turned + " سفارش"
 
 
 def _top_level(html):

@@ -8,16 +8,19 @@ from django.db import connections
 from django.dispatch import receiver
 from pydantic_ai import Agent, RunContext
 
-from conversation_kit import chat, signals
+from conversation_kit import chat, runs, signals
 from conversation_kit.assistants import Budget
 from conversation_kit.exceptions import Refused, ThreadNotFound
-from conversation_kit.models import Run, Thread
+from conversation_kit.identity import Identity
+from conversation_kit.models import Thread
+from conversation_kit.requests import RunRequest
+from conversation_kit.runs import recovery
 from tests.accounts.models import ToolRun
 from tests.support import agents
 from tests.support.agents import call, hold, say, script
 from tests.support.crashes import crash
 from tests.support.sockets import text_of, types_of
-from tests.support.stored import eventually, parts_of, stored_messages, words_of
+from tests.support.stored import eventually, is_idle, parts_of, stored_messages, words_of
 
 
 async def test_from_a_tool_to_a_person_and_back(any_store, connect, user, staff, use_agent):
@@ -50,6 +53,7 @@ async def test_from_a_tool_to_a_person_and_back(any_store, connect, user, staff,
     await chat.apost("t", "Sorted.", by=staff)
     await chat.ahand_back("t")
     assert await next_state() == ("", "")
+    await eventually(is_idle)  # The hub's own sweep may be the one that stores a post.
     assert not agents.requests
 
     assert (await chat.aask("t", "Thanks")).text == "You said: Thanks"
@@ -101,7 +105,7 @@ async def test_retries_end(connect, hub, gate):
 
     await crash(hub)
 
-    await eventually(lambda: not Run.objects.filter(live=True).exists())
+    await eventually(is_idle)
     assert len(agents.requests) == 1
     assert words_of(await stored_messages())[0].startswith("script:")
 
@@ -152,3 +156,45 @@ async def test_regenerating_a_message_to_staff_keeps_the_result_that_came_after_
         for messages in [await stored_messages(), agents.requests[-1]]:
             assert [part.content for part in parts_of(messages, "tool-return")] == ["refunded 1"]
     assert await ToolRun.objects.acount() == 1
+
+
+async def test_the_site_hears_each_message_for_a_person_and_may_answer_it(connect, staff):
+    socket, heard = await connect(), []
+
+    @receiver(signals.message_received, sender=Thread)
+    def hear(thread_id, text, **kwargs):
+        is_stored = text in words_of(chat.get_messages(thread_id))
+        chat.post(thread_id, f"Noted: {text}")
+        heard.append((text, is_stored))
+
+    await socket.ask("For the assistant")
+    await chat.ahand_over("t")
+    await socket.ask("Anyone?")
+    await eventually(lambda: heard)
+    await chat.atake_over("t", by=staff)
+    await chat.apost("t", "Yes", by=staff)
+    await eventually(is_idle)
+    await chat.aask("t", "Good")
+    await eventually(lambda: len(heard) == 2 and is_idle())
+
+    assert heard == [("Anyone?", True), ("Good", True)]
+    assert words_of(await stored_messages())[-2:] == ["Good", "Noted: Good"]
+
+
+async def test_a_message_is_heard_though_its_process_died(hub, user, monkeypatch):
+    heard = []
+
+    @receiver(signals.message_received)
+    def hear(text, **kwargs):
+        heard.append(text)
+
+    await chat.aask("t", "Hi", user=user)
+    await chat.ahand_over("t")
+    with monkeypatch.context() as patch:
+        patch.setattr(runs.Runner, "_store", lambda *_: asyncio.Event().wait())
+        await runs.start(RunRequest(thread_id="t", identity=Identity(user=user), prompt="Help"))
+        await crash(hub)
+
+    await recovery.recover("t", hub.id)  # Unless the hub has been quicker.
+
+    assert await eventually(lambda: heard) == ["Help"]

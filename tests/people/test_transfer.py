@@ -2,10 +2,10 @@
 
 import pytest
 
-from conversation_kit import chat
+from conversation_kit import chat, runs
 from conversation_kit.history import transcript
-from conversation_kit.models import Run, Thread, WaitingPost, WaitingPrompt
-from conversation_kit.runs import posts
+from conversation_kit.models import PendingWork, Run, Thread
+from conversation_kit.models.runs import waiting_posts, waiting_prompts
 from tests.support.callers import settled_sync_calls  # noqa: F401
 from tests.support.staffing import command
 
@@ -17,7 +17,7 @@ def exported(any_store, user, staff, tmp_path):
     chat.take_over("t", by=staff)
     chat.post("t", "Sorted.", by=staff, post_id="once")
     chat.submit("t", "Still waiting")
-    posts.add(Thread.objects.get(), "Not yet told", "later", staff, "Support")
+    runs.post(Thread.objects.get(), "Not yet told", "later", staff, "Support")
     command("export_threads", "--output", path := tmp_path / "threads.jsonl")
     Thread.objects.all().delete()
     return path
@@ -34,8 +34,8 @@ def test_all_of_it_comes_back(exported, staff, tmp_path):
     assert again.read_bytes() == exported.read_bytes()
     thread = Thread.objects.get()
     assert (thread.handover_reason, thread.taken_by, thread.unread) == ("Angry", staff, True)
-    assert WaitingPost.objects.get().author == Run.objects.get(kind="post").author == staff
-    assert "Still waiting" in WaitingPrompt.objects.get().input
+    assert waiting_posts().get().author == Run.objects.get(kind="post").author == staff
+    assert "Still waiting" in waiting_prompts().get().input
     chat.post("t", "Sorted.", by=staff, post_id="once")
     assert authors("t") == [None, None, "Support", "Support"]
 
@@ -54,4 +54,4 @@ def test_an_untrusted_file_supplies_no_post_and_no_handover(exported):
 
     thread = Thread.objects.get()
     assert (thread.handover, set(authors(thread.pk))) == ("", {None})
-    assert not WaitingPost.objects.exists() and not WaitingPrompt.objects.exists()
+    assert not PendingWork.objects.exists()

@@ -1,7 +1,7 @@
 """Loopback stand-ins for model providers, which refuse what the real ones refuse."""
 
 from .server import PROVIDERS, Provider
-from .steps import At, Call, Cited, Drop, End, Finish, Hold, HttpError, Think
+from .steps import At, Call, Cited, Drop, End, Finish, Hold, HttpError, Raw, Search, Think
 
 __all__ = [
     "PROVIDERS",
@@ -14,5 +14,7 @@ __all__ = [
     "Hold",
     "HttpError",
     "Provider",
+    "Raw",
+    "Search",
     "Think",
 ]

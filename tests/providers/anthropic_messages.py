@@ -188,7 +188,13 @@ def _check_images(images, limits):
 
 def events(blocks, reason, usage):
     message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": MODEL}
-    message |= {"content": [], "usage": {"input_tokens": usage[0], "output_tokens": 0}}
+    tokens = {
+        "input_tokens": usage.input - usage.cache_read - usage.cache_written,
+        "cache_read_input_tokens": usage.cache_read,
+        "cache_creation_input_tokens": usage.cache_written,
+        "output_tokens": 1,  # The real first event has some already.
+    }
+    message |= {"content": [], "usage": tokens}
     yield {"type": "message_start", "message": message}
     index = 0
     for block in blocks:
@@ -197,8 +203,8 @@ def events(blocks, reason, usage):
         else:
             yield from _block_events(block, index)
             index += 1
-    ending = {"delta": {"stop_reason": STOP_REASONS[reason]}, "usage": {"output_tokens": usage[1]}}
-    yield {"type": "message_delta", **ending}
+    ending = {"type": "message_delta", "delta": {"stop_reason": STOP_REASONS[reason]}}
+    yield ending | {"usage": {"output_tokens": usage.output}}
     yield {"type": "message_stop"}
 
 
@@ -210,7 +216,7 @@ def _block_events(block, index):
         start = {"type": "thinking", "thinking": "", "signature": ""}
         kind, key = "thinking_delta", "thinking"
     elif block.kind == "call":
-        start = {"type": "tool_use", "id": f"toolu_{block.id}", "name": block.first.name}
+        start = {"type": "tool_use", "id": block.call_id, "name": block.first.name}
         start, kind, key = start | {"input": {}}, "input_json_delta", "partial_json"
     else:
         start, kind, key = {"type": "text", "text": ""}, "text_delta", "text"

@@ -1,7 +1,15 @@
+import json
+
 import pytest
+from django.core.files.base import ContentFile
+from PIL import Image
 from pydantic_ai import Agent, ToolAnnotations
 
+from conversation_kit import chat
+from conversation_kit.exceptions import RunFailed
+from conversation_kit.history import transcript
 from conversation_kit.runs import retries
+from tests.support import samples
 
 from . import PROVIDERS, Provider
 
@@ -34,3 +42,39 @@ def provider(request, use_agent, ran, monkeypatch):
     with Provider(request.param) as provider:
         use_agent(shop_agent(provider.model(), ran))
         yield provider
+
+
+def only(*names):
+    """Run a test on these stand-ins, where the others would show nothing more."""
+    return pytest.mark.parametrize("provider", names, indirect=True)
+
+
+@pytest.fixture
+def ask(user):
+    """Return the answer, or the cause of the failure."""
+
+    def ask(prompt, *files):
+        try:
+            return chat.ask("t", prompt, files=files, user=user).text
+        except RunFailed as failure:
+            return failure.code
+
+    return ask
+
+
+def photo(name="lid.png"):
+    return ContentFile(samples.saved(Image.new("RGB", (9, 9), hash(name) % 2**24), "PNG"), name)
+
+
+def sent(provider, number=-1):
+    return json.dumps(provider.requests[number])
+
+
+def is_summary(request):
+    return "Summarize this conversation" in json.dumps(request)
+
+
+def notes():
+    """What the thread's owner has been told that the model did not read."""
+    found = (n for entry in transcript.entries(chat.get_messages("t")) for n in entry.notes)
+    return [f"{note.code} {note.name}".strip() for note in found]

@@ -10,14 +10,14 @@ LIMITS = Limits(context=128_000, request_bytes=50_000_000, images=500, image_byt
 error_body = openai_error
 
 
-def model(url, retries):
+def model(url, retries, name=MODEL):
     from openai import AsyncOpenAI, DefaultAsyncHttpxClient
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
     http = DefaultAsyncHttpxClient(trust_env=False)
     client = AsyncOpenAI(base_url=url, api_key="sk-test", max_retries=retries, http_client=http)
-    return OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=client))
+    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client))
 
 
 def check(request, limits):
@@ -76,8 +76,8 @@ def _check_message(message, path):
         )
 
 
-def events(blocks, reason, usage):
-    chunk = {"id": uuid4().hex, "object": "chat.completion.chunk", "created": 1, "model": MODEL}
+def events(blocks, reason, usage, name=MODEL):
+    chunk = {"id": uuid4().hex, "object": "chat.completion.chunk", "created": 1, "model": name}
 
     def delta(finish_reason=None, **delta):
         return chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
@@ -92,7 +92,7 @@ def events(blocks, reason, usage):
             yield block
         elif block.kind == "call":
             function = {"name": block.first.name, "arguments": ""}
-            yield call_delta(id=f"call_{block.id}", type="function", function=function)
+            yield call_delta(id=block.call_id, type="function", function=function)
             yield from block.stream(lambda text: call_delta(function={"arguments": text}))
             calls += 1
         elif block.kind == "thinking":  # OpenAI sends none here, but compatible servers do.
@@ -102,6 +102,6 @@ def events(blocks, reason, usage):
     if reason == "refusal":
         yield delta(refusal="I can't help with that.")
     yield delta("stop" if reason == "refusal" else reason)
-    tokens = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
-    yield chunk | {"choices": [], "usage": tokens}
+    tokens = {"prompt_tokens": usage.input, "completion_tokens": usage.output}
+    yield chunk | {"choices": [], "usage": tokens | {"total_tokens": sum(tokens.values())}}
     yield "[DONE]"

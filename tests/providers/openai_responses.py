@@ -20,7 +20,7 @@ from .steps import Block, HttpError, Interruption
 
 MODEL = "gpt-5.2"
 LIMITS = Limits(context=272_000, request_bytes=50_000_000, images=500, image_bytes=20_000_000)
-PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc"}
+PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "web_search_call": "ws"}
 AFTER = "_after_"
 error_body = openai_error
 
@@ -131,9 +131,9 @@ def events(blocks, reason, usage):
             kind = "refusal" if block is refusal else block.kind
             yield from _item_events(block, kind, output, event)
     tokens = {
-        "input_tokens": usage[0],
-        "output_tokens": usage[1],
-        "total_tokens": sum(usage),
+        "input_tokens": usage.input,
+        "output_tokens": usage.output,
+        "total_tokens": usage.input + usage.output,
         "input_tokens_details": {"cached_tokens": 0},
         "output_tokens_details": {"reasoning_tokens": 0},
     }
@@ -147,13 +147,20 @@ def _item_events(block, kind, output, event):
     text = block.text
     follows = output and output[-1]["type"] == "reasoning"
     suffix = block.id[:16] + (AFTER + output[-1]["id"] if follows else "")
+    if kind == "search":
+        item = {"type": "web_search_call", "id": f"ws_{suffix}", "status": "in_progress"}
+        yield event("output_item.added", item=item, output_index=len(output))
+        yield from block.chunks
+        output.append(item | {"status": "completed", "action": {"type": "search", "query": "q"}})
+        yield event("output_item.done", item=output[-1], output_index=len(output) - 1)
+        return
     if kind == "thinking":
         item = {"type": "reasoning", "id": f"rs_{block.id[:16]}", "summary": []}
         summary = [{"type": "summary_text", "text": text}]
         done = {"summary": summary, "encrypted_content": encrypt(item["id"])}
         name, place, whole = "reasoning_summary_text", {"summary_index": 0}, {"text": text}
     elif kind == "call":
-        item = {"type": "function_call", "id": f"fc_{suffix}", "call_id": f"call_{block.id}"}
+        item = {"type": "function_call", "id": f"fc_{suffix}", "call_id": block.call_id}
         item |= {"name": block.first.name, "arguments": ""}
         done = whole = {"arguments": text}
         name, place = "function_call_arguments", {}

@@ -23,6 +23,16 @@ class Limits:
     image_bytes: int
 
 
+@dataclass
+class Usage:
+    """What a reply reports. ``input`` includes the tokens read from and written to a cache."""
+
+    input: int = 10
+    output: int = 2
+    cache_read: int = 0
+    cache_written: int = 0
+
+
 def require(condition, message, **details):
     if not condition:
         raise HttpError(400, message, **details)

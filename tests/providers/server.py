@@ -8,15 +8,17 @@ from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from . import anthropic_messages, openai_chat, openai_responses
-from .steps import At, Drop, End, Hold, HttpError, Interruption, into_blocks
+from . import anthropic_messages, local_server, openai_chat, openai_responses
+from .prompt_cache import PromptCache
+from .rules import Usage, count_tokens
+from .steps import At, Drop, End, Hold, HttpError, Interruption, Raw, Search, into_blocks
 
 PROVIDERS = {
     "openai-responses": openai_responses,
     "openai-chat": openai_chat,
     "anthropic": anthropic_messages,
+    "local": local_server,
 }
-USAGE = (10, 2)
 
 
 class Provider(ThreadingHTTPServer):
@@ -36,6 +38,10 @@ class Provider(ThreadingHTTPServer):
         self.default = ["Hello", " there"]
         #: The body of every request, and the message for each one that broke a rule.
         self.requests, self.refusals = [], []
+        #: Whether replies report the tokens of their requests, and not a fixed few.
+        self.counts_tokens = False
+        #: What each reply reported.
+        self.usages, self._cache = [], PromptCache()
 
     def script(self, *replies):
         """Queue replies, each a list of steps or an ``HttpError``. A refusal uses none up."""
@@ -47,6 +53,8 @@ class Provider(ThreadingHTTPServer):
 
     def reply_to(self, body):
         self.requests.append(request := json.loads(body))
+        if self.replies and isinstance(self.replies[0], Raw):
+            return self.replies.popleft()
         try:
             if len(body) > self.limits.request_bytes:
                 raise HttpError(413)
@@ -58,6 +66,17 @@ class Provider(ThreadingHTTPServer):
             return HttpError(501, "The stand-in only streams.")
         reply = self.replies.popleft() if self.replies else self.default
         return reply(request) if callable(reply) else reply
+
+    def usage_of(self, request, blocks):
+        usage = Usage()
+        if self.counts_tokens:
+            sent = [request.get(key) for key in ["tools", "system", "instructions", "messages"]]
+            usage.input = count_tokens([*sent, request.get("input")])
+            usage.output = 1 + count_tokens([getattr(block, "text", "") for block in blocks])
+            if self.api is anthropic_messages:
+                usage.cache_read, usage.cache_written = self._cache.use(request)
+        self.usages.append(usage)
+        return usage
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -76,12 +95,17 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        reply = self.server.reply_to(self.rfile.read(int(self.headers["Content-Length"])))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        reply = self.server.reply_to(body)
         with suppress(ConnectionError):
             if isinstance(reply, HttpError):
                 self.refuse(reply)
+            elif isinstance(reply, Raw):
+                self.begin(reply.status, {"Content-Type": reply.content_type, **reply.headers})
+                for chunk in [*filter(None, [reply.body]), b""]:
+                    self.send_chunk(chunk)
             else:
-                self.stream(reply)
+                self.stream(json.loads(body), reply)
 
     def refuse(self, error):
         wait = {"Retry-After-Ms": 1}  # The SDKs' own pause between tries is seconds.
@@ -91,8 +115,11 @@ class Handler(BaseHTTPRequestHandler):
         self.send_chunk(json.dumps(self.server.api.error_body(error)))
         self.send_chunk("")
 
-    def stream(self, steps):
-        events = list(self.server.api.events(*into_blocks(steps), USAGE))
+    def stream(self, request, steps):
+        if self.server.api is not openai_responses:
+            steps = [step for step in steps if not isinstance(step, Search)]
+        blocks, reason = into_blocks(steps)
+        events = list(self.server.api.events(blocks, reason, self.server.usage_of(request, blocks)))
         for step in steps:
             if isinstance(step, At):
                 places = [
@@ -130,4 +157,5 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def send_chunk(self, text):
-        self.wfile.write(b"%x\r\n%s\r\n" % (len(text), text.encode()))
+        data = text.encode() if isinstance(text, str) else text
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))

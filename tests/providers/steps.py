@@ -35,6 +35,24 @@ class Call:
     name: str
     arguments: dict = field(default_factory=dict)
     midway: object = None
+    id: str = ""
+
+
+@dataclass
+class Search:
+    """A web search that the provider runs. Only the Responses stand-in has it."""
+
+    midway: object = None
+
+
+@dataclass
+class Raw:
+    """A reply that is these bytes, for a provider that has no stand-in."""
+
+    body: bytes
+    content_type: str = "text/event-stream"
+    status: int = 200
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -101,11 +119,15 @@ class Block:
 
     @property
     def kind(self):
-        return {Think: "thinking", Call: "call"}.get(type(self.first), "text")
+        return {Think: "thinking", Call: "call", Search: "search"}.get(type(self.first), "text")
 
     @property
     def text(self):
         return "".join(chunk for chunk in self.chunks if isinstance(chunk, str))
+
+    @property
+    def call_id(self):
+        return self.first.id or f"call_{self.id}"
 
     def stream(self, to_event):
         return (to_event(chunk) if isinstance(chunk, str) else chunk for chunk in self.chunks)
@@ -126,6 +148,8 @@ def into_blocks(steps):
                 return [*blocks, *between, Block(step, [head])], step.midway.reason
             chunks = [head, step.midway, tail] if step.midway else [head, tail]
             blocks, between = [*blocks, *between, Block(step, chunks)], []
+        elif isinstance(step, Search):
+            blocks, between = [*blocks, *between, Block(step, [*filter(None, [step.midway])])], []
         elif not isinstance(step, At):
             text = step if isinstance(step, str) else step.text
             if blocks and type(step) is type(blocks[-1].first) is not Cited:

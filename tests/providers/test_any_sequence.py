@@ -1,25 +1,35 @@
 """Whatever people do to a thread, and however its runs end, the thread is sound."""
 
 import asyncio
+import json
 import os
 import random
-from contextlib import ExitStack
+import re
+from contextlib import ExitStack, suppress
 
 import pytest
+from django.core.files.base import ContentFile
 
+from conversation_kit import chat
+from conversation_kit.agent.model_requests import MAX_TRIES
+from conversation_kit.agent.summaries import MAX_PIECES
+from conversation_kit.exceptions import RunFailed
 from conversation_kit.history import endings, paging
 from conversation_kit.models import Run
 from conversation_kit.runs import retries
 from tests.faults.screen import Screen
+from tests.support import samples
 from tests.support.crashes import crash
 from tests.support.sockets import text_of
 from tests.support.stored import parts_of, stored_messages
 
-from . import PROVIDERS, At, Call, Drop, End, Finish, Hold, HttpError, Provider, Think
-from .conftest import shop_agent
+from . import PROVIDERS, At, Call, Drop, End, Finish, Hold, HttpError, Provider, Search, Think
+from .conftest import photo, shop_agent
 
 SEEDS = range(int(os.environ.get("SEQUENCES", "6")))
 MOVES = 10
+#: The refusals that the kit cannot foresee.
+ABOUT_CONTENT = re.compile("context|too long|more room|vision|Only text|system message")
 
 
 class Player:
@@ -106,7 +116,7 @@ async def test_any_sequence(seed, connect, hub, use_agent, ran, settings, monkey
     with ExitStack() as stack:
         providers = [stack.enter_context(Provider(name)) for name in PROVIDERS]
         agents = {provider: shop_agent(provider.model(), ran) for provider in providers}
-        provider = providers[seed % 3]
+        provider = providers[seed % len(providers)]
         for _ in range(MOVES):
             if player.chance.random() < 0.2:
                 provider = player.chance.choice(providers)
@@ -115,7 +125,7 @@ async def test_any_sequence(seed, connect, hub, use_agent, ran, settings, monkey
 
             await player.check_against((reloaded := await connect()).thread)
             await reloaded.close()
-            assert not provider.refusals
+            assert all(map(ABOUT_CONTENT.search, provider.refusals)), provider.refusals
             results = [
                 str(part.content) for part in parts_of(await stored_messages(), "tool-return")
             ]
@@ -127,3 +137,62 @@ async def test_any_sequence(seed, connect, hub, use_agent, ran, settings, monkey
             use_agent(agents[provider])
             provider.replies.clear()
             assert text_of(await player.socket.ask("And now?")) == "Hello there", provider.refusals
+
+
+def filtering(request):
+    """Refuses a word wherever it is, and otherwise answers. A summary keeps nothing."""
+    return HttpError(400) if "poison" in json.dumps(request) else ["Hello", " there"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_whatever_happened_any_model_answers_the_next_prompt(
+    seed, hub, user, use_agent, ran, settings
+):
+    settings.CONVERSATION_KIT_RATE_LIMIT = None
+    chance = random.Random(seed)
+    files = {"photo": photo, "pdf": lambda: ContentFile(samples.pdf(["Terms"]), "terms.pdf")}
+    prompts = {"poison": "poison", "long": "word " * 600, "too long": "word " * 5000}
+    replies = {
+        "outage": [HttpError(500)] * 9,
+        "blank": [[Think(), "\n"]] * 2,
+        "only thinks": [[Think()]],
+        "filtered": [[Think(), "poison", Finish("content_filter")]],
+        "says poison": [["poison"]],
+        "huge result": [[Think(), Call("look_up", {"words": 9000})]],
+        "same id": [[Call("look_up", id="same")]] * 2,
+        "same id at once": [[Call("look_up", id="same")] * 2],
+        "pauses": [[Think(), Call("look_up"), Call("refund", {"order": "A-1"})]],
+        "cut search": [[Think(), Search(), "So", End()]],
+        "cut call": [[Think(), Call("look_up", {"words": 2}, midway=Drop())]],
+    }
+    with ExitStack() as stack:
+        providers = [stack.enter_context(Provider(name)) for name in PROVIDERS]
+        agents = {provider: shop_agent(provider.model(), ran) for provider in providers}
+
+        def pick():
+            use_agent(agents[provider := chance.choice(providers)])
+            provider.reset()
+            provider.default, provider.counts_tokens = filtering, True
+            provider.limits.context = chance.choice([1500, 4000, 100_000])
+            return provider
+
+        for _ in range(4):
+            for event in chance.choices([*files, *prompts, *replies, "post"], k=2):
+                provider = pick()
+                print(provider.name, provider.limits.context, event)
+                provider.script(*replies.get(event, []))
+                attached = [files[event]()] if event in files else []
+                with suppress(RunFailed):
+                    if event == "post":
+                        await chat.apost("t", "Shipped.", user=user)
+                    else:
+                        await chat.aask("t", prompts.get(event, event), files=attached, user=user)
+            before, provider = await stored_messages(), pick()
+            print(provider.name, provider.limits.context, "has to answer")
+
+            assert (await chat.aask("t", "And now?", user=user)).text == "Hello there"
+
+            assert (await stored_messages())[: len(before)] == before
+            assert len(provider.requests) <= 3 + MAX_TRIES + 2 * MAX_PIECES
+            broken = [rule for rule in provider.refusals if not ABOUT_CONTENT.search(rule)]
+            assert not broken

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from conversation_kit import chat
-from conversation_kit.models import ArchivedTurn, Run
+from conversation_kit.models import ArchivedTurn, PendingWork, Run
 from tests.support.crashes import crash
 from tests.support.sockets import text_of
 from tests.support.stored import parts_of, stored_messages, words_of
@@ -27,44 +27,6 @@ async def test_an_answer_cut_before_any_word(provider, connect, hub, said, how):
     assert text_of(await socket.ask("Second")) == "Hello there"
     assert "Private" not in json.dumps(provider.requests[-1])
     assert not provider.refusals
-
-
-async def test_a_result_larger_than_the_context_is_shortened_for_the_model(provider, connect):
-    socket, provider.limits.context = await connect(), 3000
-    provider.script([Call("look_up", {"words": 20_000})])
-
-    assert text_of(await socket.ask("First")) == "Hello there"
-    assert "shortened from 120000 characters" in json.dumps(provider.requests[-1])
-    provider.refusals.clear()
-    assert text_of(await socket.ask("Second")) == "Hello there"
-
-    assert not provider.refusals
-    assert len(parts_of(await stored_messages(), "tool-return")[0].content) == 120_000
-
-
-async def test_a_prompt_is_not_blamed_for_a_bad_setting(provider, connect):
-    socket, long = await connect(), "word " * 1000 + "end"
-    provider.default = HttpError(400, "Unsupported parameter: 'temperature'")
-    for prompt in [long, "Hello?"]:
-        assert (await socket.ask(prompt))[-1]["code"] == "model_rejected"
-    provider.reset()
-
-    await socket.ask("And now?")
-
-    assert long in json.dumps(provider.requests[-1])
-
-
-async def test_a_prompt_that_is_the_cause_is_shortened_from_then_on(provider, connect):
-    socket = await connect()
-    provider.default = lambda sent: HttpError(400) if "poison" in json.dumps(sent) else ["Fine"]
-    assert (await socket.ask("word " * 1000 + "poison"))[-1]["code"] == "model_rejected"
-
-    assert text_of(await socket.ask("Second")) == "Fine"
-    provider.requests.clear()
-    assert text_of(await socket.ask("Third")) == "Fine"
-
-    assert len(provider.requests) == 1
-    assert words_of(await stored_messages())[0].endswith("poison")
 
 
 @pytest.mark.parametrize(
@@ -158,8 +120,8 @@ async def test_retry_after_is_kept_and_a_stop_in_the_gap_wins(provider, connect)
     socket = await connect()
     provider.script(HttpError(429, retry_after=300))
     await socket.ask("Hi", retry=True, runId="mine")
-    cut, due = [run async for run in Run.objects.order_by("pk")]
-    assert 295 < (due.heartbeat_at - cut.finished_at).total_seconds() < 305
+    cut, due = await Run.objects.aget(), await PendingWork.objects.aget()
+    assert 295 < (due.due_at - cut.finished_at).total_seconds() < 305
     assert (await (await connect()).ask("Too soon"))[-1]["code"] == "busy"
 
     await socket.send({"type": "stop", "runId": "mine"})

@@ -19,7 +19,7 @@ async def test_an_answer_with_its_usage_and_price(provider, connect):
 
     run = await Run.objects.aget()
     assert (run.model, run.input_tokens, run.output_tokens) == (provider.api.MODEL, 10, 2)
-    assert run.cost > 0
+    assert run.cost is None if provider.name == "local" else run.cost > 0
 
 
 @pytest.mark.parametrize("provider", ["anthropic"], indirect=True)
@@ -33,9 +33,7 @@ async def test_a_cited_answer_is_one_message_with_its_source(provider, connect):
     _, answer, cited = (await connect()).thread["messages"]
     assert answer["id"] == start["messageId"]
     assert answer["content"] == text_of(frames) == "Hello there"
-    [source] = answer["metadata"]["files"]
-    assert source["source"]["value"] == url
-    assert source["metadata"] == {"name": "Greetings"}
+    assert "metadata" not in answer
     assert cited["content"] == {"title": "Greetings", "url": url, "excerpt": "Hello"}
     assert activities_in(frames) == activities_in([cited])
 
@@ -55,6 +53,7 @@ async def test_a_fault_is_named_and_the_thread_goes_on(provider, connect, caplog
         provider.script(fault)
     else:
         provider.limits.context = 0
+        code = "model_rejected" if provider.name == "local" else code
 
     frames = await socket.ask("First")
 
@@ -69,6 +68,7 @@ async def test_a_fault_is_named_and_the_thread_goes_on(provider, connect, caplog
 
 
 @pytest.mark.real_model
+@pytest.mark.skipif("REAL_MODEL" not in os.environ, reason="REAL_MODEL names no model")
 @pytest.mark.timeout(600)
 async def test_a_real_model_remembers(connect, use_agent):
     agent = Agent(os.environ["REAL_MODEL"], model_settings={"temperature": 0, "max_tokens": 60})

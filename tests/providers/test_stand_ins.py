@@ -121,6 +121,7 @@ def png(width=1):
         ("image_bytes", "MB"),
     ],
 )
+@pytest.mark.parametrize("provider", [n for n in PROVIDERS if n != "local"], indirect=True)
 async def test_limits(provider, limit, message):
     prompt = ["Look", BinaryContent(png(), media_type="image/png")]
     assert (await respond(provider, prompt=prompt)).text == "Hello there"
@@ -186,6 +187,17 @@ BROKEN = {
         ("must be a response", [HI, CALLS, TOOL, TOOL]),
         ("too long", [CALLS | {"tool_calls": [{"id": "c" * 41}]}]),
     ],
+    "local": [
+        ("alternate", [HI, HI]),
+        ("alternate", [SAID, HI]),
+        ("alternate", [HI, SAID, SAID, HI]),
+        ("alternate", [HI, CALLS, TOOL, HI]),
+        ("come first", [HI, {"role": "system", "content": "x"}]),
+        ("one id", [HI, CALLS, TOOL, CALLS, TOOL]),
+        ("Only text", [user({"type": "file"})]),
+        ("no vision", [user({"type": "image_url"})]),
+        ("more room", [user(text("word " * 30_000))]),
+    ],
     "anthropic": [
         ("at least one", []),
         ("first message", [SAID, HI]),
@@ -223,5 +235,5 @@ def test_each_rule_fires(name, message, history):
     reply = provider.reply_to(json.dumps(request | {"thinking": {"type": "enabled"}}))
     provider.server_close()
 
-    assert reply.status == (404 if message == "not found" else 400)
+    assert reply.status == {"not found": 404, "no vision": 500}.get(message, 400)
     assert message in provider.refusals[0]

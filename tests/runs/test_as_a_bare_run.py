@@ -1,24 +1,19 @@
 """An agent behaves under the kit as it does under ``agent.run``."""
 
 import asyncio
-from collections import Counter
 
 import pytest
 from pydantic_ai import Agent, DeferredToolResults, RunContext, UsageLimits
 from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
+from pydantic_ai.exceptions import UserError
 from pydantic_ai.external_events import resolve_external_event
 from pydantic_ai.models.function import FunctionModel
 
+from conversation_kit.agent.hooks import RunHooks
 from conversation_kit.assistants import Assistant
+from conversation_kit.conversations.cache import WORTH_CACHING
 from conversation_kit.files.sending import SendAttachments
-from conversation_kit.runs.agent.capabilities import AllInOne, AroundTheModel, AroundTheSite
-from conversation_kit.runs.agent.hooks import RunHooks
-from conversation_kit.runs.agent.pacing import Pacing
-from conversation_kit.runs.agent.sendable import Sendable
-from conversation_kit.runs.agent.shortening import Shortening
-from conversation_kit.storage.cache import WORTH_CACHING
-from conversation_kit.ui.capability import ShowWork
 from tests.support import agents
 from tests.support.agents import call, script
 from tests.support.stored import parts_of, stored_messages, words_of
@@ -65,6 +60,19 @@ async def test_a_pause_keeps_what_a_handler_approved_and_is_no_error(connect, pa
     assert (await results(), errors) == (["paid 1"], [])
     await socket.answer(interrupt, approved=True)
     assert await results() == ["paid 1", "paid 50"]
+
+
+async def test_an_error_of_a_call_that_a_handler_approved_is_no_pause(connect, paying):
+    def approve(ctx, requests):
+        return requests.build_results(approve_all=True)
+
+    @paying(HandleDeferredToolCalls(approve)).tool_plain(requires_approval=True)
+    def misused() -> str:
+        raise UserError("`DeferredToolRequests` is all that this names.")
+
+    frames = await (await connect()).ask(script(call("misused")))
+
+    assert frames[-1]["code"] == "agent_error"
 
 
 async def test_a_pause_waits_for_work_in_flight(connect, paying):
@@ -137,6 +145,22 @@ async def test_a_hooks_edit_in_place_reaches_no_later_run(connect, use_agent):
     assert (await connect()).thread["messages"][0]["content"] == first
 
 
+async def test_a_tools_edit_in_place_reaches_no_later_reader(connect, use_agent):
+    use_agent(agent := Agent(agents.model))
+
+    @agent.tool
+    def scribble(ctx: RunContext) -> None:
+        ctx.messages[0].parts[0].content = "Scribbled"
+        ctx.messages[1].parts.clear()
+
+    socket = await connect()
+    for prompt in [first := "a" * WORTH_CACHING, script(call("scribble")), "c"]:
+        await socket.ask(prompt)
+
+    assert words_of(agents.requests[-1])[:2] == [first, f"You said: {first}"]
+    assert (await connect()).thread["messages"][0]["content"] == first
+
+
 async def test_a_generator_inside_a_result_keeps_its_values(connect, use_agent):
     use_agent(agent := Agent(agents.model))
     agent.tool_plain(name="rows")(lambda: {"rows": (n for n in range(3))})
@@ -144,15 +168,6 @@ async def test_a_generator_inside_a_result_keeps_its_values(connect, use_agent):
     await (await connect()).ask(script(call("rows")))
 
     assert await results() == [{"rows": [0, 1, 2]}]
-
-
-def test_the_kits_capabilities_lose_no_hook_when_they_are_one():
-    parts = [SendAttachments, ShowWork, Sendable, Shortening, Pacing, RunHooks]
-    names = Counter(name for part in parts for name in vars(part) if not name.startswith("__"))
-    shared = {name for name, count in names.items() if count > 1} - {"_abc_impl"}
-
-    # Sendable hands on to Shortening, and the order is the outermost part's.
-    assert shared - vars(AllInOne).keys() == {"prepare_model_request", "get_ordering"}
 
 
 async def test_hooks_that_a_wrapper_adds_stand_between_the_kits(connect, use_agent):
@@ -169,4 +184,4 @@ async def test_hooks_that_a_wrapper_adds_stand_between_the_kits(connect, use_age
     use_agent(Adding(Agent(agents.model)))
     await (await connect()).ask("Hello")
 
-    assert order[-4:] == [AroundTheSite, Noting, AroundTheModel, RunHooks]
+    assert order.index(SendAttachments) < order.index(Noting) < order.index(RunHooks)

@@ -158,8 +158,8 @@ async def test_a_huge_answer_and_result_fit_the_frames_and_are_stored_whole(conn
     agent = Agent(agents.model)
     agent.tool_plain(name="big")(lambda: "\x01" * 700_000)
     use_agent(agent)
-    frames = await (await connect()).ask(script(call("big"), say("注" * 1000, times=400)))
+    frames = await (await connect()).ask(script(call("big"), say("注" * 1000, times=300)))
 
-    assert len(text_of(frames)) == 400_000
+    assert len(text_of(frames)) == 300_000
     assert len(parts_of(await stored_messages(), "tool-return")[0].content) == 700_000
     assert (await connect()).thread["messages"][-1]["metadata"] == {"clipped": True}

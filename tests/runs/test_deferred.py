@@ -83,7 +83,7 @@ def test_a_new_prompt_keeps_a_result_that_came_and_is_honest_about_the_other(use
     came, other = (told[call_id] for _, call_id in jobs)
     assert (came.outcome, came.content) == ("success", "12 pages")
     assert other.outcome == "interrupted"
-    assert "may still take effect" in other.content
+    assert "still being worked on" in other.content
 
 
 def test_a_result_outlives_a_run_that_fails_before_the_model(user, jobs, monkeypatch):

@@ -3,15 +3,11 @@
 import pytest
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability, CompactionResult, ProcessHistory
-from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.messages import CompactionPart, ModelMessagesTypeAdapter, ModelRequest
 
 from conversation_kit import chat, history
-from conversation_kit.exceptions import RunFailed
+from conversation_kit.conversations.cache import cache
 from conversation_kit.models import Thread
-from conversation_kit.runs.agent import giving_way
-from conversation_kit.storage.cache import cache
-from conversation_kit.testing import Script
 from tests.support import agents
 from tests.support.agents import SYSTEM_PROMPT, call, say, script
 from tests.support.staffing import save_thread, turn
@@ -60,7 +56,7 @@ def test_every_post_in_a_window_is_told_from_the_models_words(user, use_agent, s
         chat.post("t", f"Post {number}", user=user)
         chat.ask("t", str(number))
         posts = [text for text in sent("text") if "Post" in text]
-        assert posts and all(text.startswith("[Not written by you") for text in posts)
+        assert posts and all(text.startswith("<site_message") for text in posts)
 
 
 def test_a_call_that_waits_is_answered_before_more_asides_than_a_window_holds(
@@ -76,7 +72,7 @@ def test_a_call_that_waits_is_answered_before_more_asides_than_a_window_holds(
     chat.approve("t", interrupt.id, by=user)
 
     kinds = [part.part_kind for message in agents.requests[-1] for part in message.parts]
-    assert kinds[-6:] == ["tool-call", "tool-return", *["user-prompt"] * 4]
+    assert kinds[-10:] == ["tool-call", "tool-return", *["text", "user-prompt"] * 4]
 
 
 def test_a_window_with_a_step_keeps_its_start_through_a_pause_and_for_some_turns(user, use_agent):
@@ -129,16 +125,6 @@ def test_pydantic_ais_compaction_lasts_and_loses_nothing(user, use_agent, window
     assert words_of(chat.get_messages("t")) == expected
 
 
-def test_a_prompt_that_overflowed_does_not_fail_the_next(user):
-    with Script(ModelContextWindowExceededError("m", "Too long"), "Hello.") as model:
-        with pytest.raises(RunFailed, match="context_overflow"):
-            chat.ask("t", long := "word " * 10_000, user=user)
-        chat.ask("t", "Sorry")
-
-    assert len(words_of(model.requests[-1])[0]) < 1100
-    assert words_of(chat.get_messages("t")) == [long, "Sorry", "Hello."]
-
-
 def test_a_processor_that_edits_in_place_spoils_no_one_elses_copy(user, use_agent):
     def trim(messages):
         messages[0].parts[0].content = "[trimmed]"
@@ -153,9 +139,7 @@ def test_a_processor_that_edits_in_place_spoils_no_one_elses_copy(user, use_agen
     assert words_of(chat.get_messages("t"))[0] == long
 
 
-def test_an_agent_without_hooks_shares_the_cached_messages_and_leaves_them_as_stored(
-    user, use_agent
-):
+def test_a_run_leaves_the_cached_messages_as_stored(user, use_agent):
     agent, seen = Agent(agents.model), []
     agent.system_prompt(dynamic=True)(lambda: f"{len(seen)} calls so far")
     agent.tool(name="look")(lambda ctx: seen.append(ctx.messages[1]))
@@ -165,24 +149,5 @@ def test_an_agent_without_hooks_shares_the_cached_messages_and_leaves_them_as_st
     for _ in range(2):
         chat.ask("t", script(call("look")))
 
-    assert seen[0] is seen[1]
     stored = ModelMessagesTypeAdapter.validate_json(Thread.objects.get().conversation)
-    assert cache.get("t").history.messages == stored
-
-
-@pytest.mark.parametrize("window", [None, 10])
-def test_a_very_long_history_is_sent_whole_and_with_pauses(user, use_agent, monkeypatch, window):
-    paused_before = []
-
-    async def pause(self):
-        paused_before.append(len(agents.requests))
-
-    monkeypatch.setattr(giving_way.GivingWay, "pause", pause)
-    monkeypatch.setattr(giving_way, "MANY_MESSAGES", 30)
-    use_agent(windowed(window))
-    save_thread("t", [message for n in range(20) for message in turn(str(n))], user)
-
-    chat.ask("t", "More")
-
-    assert len(sent("user-prompt")) == (window or 20) + 1
-    assert paused_before.count(0) == (0 if window else 5)
+    assert cache.get("t").messages == stored

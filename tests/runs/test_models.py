@@ -53,6 +53,21 @@ async def test_a_choice_holds_through_an_approval_and_the_queue(use_agent, conne
     assert await finished(4) == [(model, "org") for model in ["scripted", "deep", "deep", "fast"]]
 
 
+async def test_a_decision_goes_on_with_the_choice_of_its_own_turn(use_agent, connect, staff):
+    class StaffOnly(Choosing):
+        def can_approve(self, user, call):
+            return user.is_staff
+
+    use_agent(StaffOnly)
+    await (await connect()).ask(script(call("refund", label="a")), model="deep")
+    second = script(call("refund", label="b"))
+    asked = (await (await connect()).ask(second, model="fast", ifBusy="queue"))[-1]
+
+    await chat.aapprove("t", asked["outcome"]["interrupts"][-1]["id"], by=staff)
+
+    assert [model for model, _ in await finished(3)] == ["deep", "fast", "fast"]
+
+
 async def test_a_shared_budget_outlives_a_user_and_stops_a_waiting_prompt(
     use_agent, connect, user, stranger, gate
 ):
@@ -88,17 +103,18 @@ async def test_a_sub_agent_is_filed_under_its_own_model(use_agent, hub, user, sh
         return "Found"
 
     use_agent(main)
-    calls = [call("research", model="a"), call("research", model="b", times=1 + shares_usage)]
+    calls = [call("research", model="a"), call("research", model="b", times=2)]
 
     answer = await chat.aask("t", script(*calls), user=user, run_id="r")
 
     totals = await sync_to_async(usage.totals)("model")
     own = totals.pop("scripted")
-    assert {name: (t.tokens, t.cost) for name, t in totals.items()} == dict.fromkeys(
-        ["a", "b", ""] if shares_usage else ["a", "b"], (7070, 2)
-    )
+    assert {name: (t.tokens, t.cost) for name, t in totals.items()} == {
+        "a": (7070, 2),
+        "b": (14140, 4),
+    }
     assert 0 < own.tokens < 1000 and (own.runs, own.cost, own.unpriced) == (1, 0, 1)
-    run, whole = await Run.objects.aget(), own.tokens + 7070 * len(totals)
+    run, whole = await Run.objects.aget(), own.tokens + 7070 * 3
     assert answer.usage.total_tokens == run.input_tokens + run.output_tokens == whole
     assert answer.run_id == "r"
 

@@ -8,6 +8,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models.function import FunctionModel
 
 from conversation_kit import chat
+from conversation_kit.assistants import Assistant
 from tests.support import agents
 from tests.support.agents import call, script
 from tests.support.sockets import text_of
@@ -50,15 +51,21 @@ def masked(text: str) -> str:
         (masked, "Card 4111", "Card ****", "Rewritten by the agent"),
     ],
 )
+@pytest.mark.parametrize("early", [False, True])
 async def test_a_validator_has_the_last_word(
-    connect, use_agent, staff, validator, written, answer, remark
+    connect, use_agent, staff, validator, written, answer, remark, early
 ):
-    use_agent(validated_by(validator))
+    class Validating(Assistant):
+        agent = validated_by(validator)
+        stream_before_validation = early
+
+    use_agent(Validating)
     socket = await connect()
 
     frames = await socket.ask(written)
 
-    redrawn = (await socket.until("thread"))[-1]
+    assert text_of(frames) == (written + answer if early else answer)
+    redrawn = (await socket.until("thread"))[-1] if early else (await connect()).thread
     assert answers_in(redrawn) == answers_in((await connect()).thread) == [answer]
     streamed = [frame["messageId"] for frame in frames if frame["type"] == "TEXT_MESSAGE_START"]
     assert redrawn["messages"][-1]["id"] == streamed[-1]

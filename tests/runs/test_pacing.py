@@ -4,8 +4,9 @@ import pytest
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability, ProcessEventStream
 from pydantic_ai.messages import PartDeltaEvent
+from pydantic_ai.models import StreamedResponse
 
-from conversation_kit.runs.agent import pacing
+from conversation_kit.agent import pacing
 from tests.support import agents
 from tests.support.agents import hold, say, script
 from tests.support.sockets import text_of, types_of
@@ -32,6 +33,10 @@ async def test_a_pause_in_the_model_holds_nothing_back(connect, gate):
     while len(text) < 5:
         text += text_of(await socket.until("TEXT_MESSAGE_CONTENT"))
     assert text == "01234"
+
+
+def test_pydantic_ai_still_has_the_private_name_that_pacing_needs():
+    assert hasattr(StreamedResponse, pacing.PEEKED)
 
 
 async def test_a_release_that_hides_its_iterator_streams_without_pacing(connect, monkeypatch):

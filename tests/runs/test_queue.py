@@ -8,14 +8,14 @@ from django.db import transaction
 
 from conversation_kit import chat, signals
 from conversation_kit.exceptions import Refused, ThreadNotFound
-from conversation_kit.models import ArchivedTurn, Run, Thread, WaitingPrompt
+from conversation_kit.models import ArchivedTurn, PendingWork, Run, Thread
 from tests.accounts.models import ToolRun
 from tests.support import agents
 from tests.support.agents import call, fail, hold, say, script
 from tests.support.crashes import crash
 from tests.support.http import post, turn
 from tests.support.sockets import text_of
-from tests.support.stored import eventually, stored_messages, words_of
+from tests.support.stored import eventually, is_idle, stored_messages, words_of
 
 
 @pytest.fixture
@@ -33,9 +33,7 @@ async def queue(socket, prompt, **fields):
 
 
 async def all_settled():
-    await eventually(
-        lambda: not (WaitingPrompt.objects.exists() or Run.objects.filter(live=True).exists())
-    )
+    await eventually(is_idle)
     return words_of(await stored_messages())
 
 
@@ -95,12 +93,12 @@ async def test_the_rest_go_on_after_any_ending(busy, hub, how):
     assert (await all_settled())[-3:] == [script(fail()), "b", "You said: b"]
 
 
-async def test_thanks_do_not_cancel_a_refund_that_waits_for_staff(connect, staff):
+async def test_a_prompt_waits_for_the_owners_own_approval(connect):
     socket = await connect()
-    frames = await socket.ask(script(call("refund", label="a", amount=500)))
+    frames = await socket.ask(script(call("refund", label="a")))
     assert (await queue(socket, "thanks"))["type"] == "queued"
 
-    await chat.aapprove("t", frames[-1]["outcome"]["interrupts"][0]["id"], by=staff)
+    await socket.answer(frames[-1]["outcome"]["interrupts"][0], approved=True)
 
     assert (await all_settled())[1:] == ["Done.", "thanks", "You said: thanks"]
     assert await ToolRun.objects.acount() == 1
@@ -201,4 +199,4 @@ def test_submit_checks_ownership_size_and_repeats_and_runs_nothing_itself(user, 
         chat.submit("t", "x" * 100_001)
     with pytest.raises(Refused, match="duplicate"):
         chat.submit("t", "Hi", run_id="r")
-    assert (WaitingPrompt.objects.count(), Run.objects.count()) == (1, 0)
+    assert (PendingWork.objects.count(), Run.objects.count()) == (1, 0)

@@ -8,11 +8,11 @@ from django.db import OperationalError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from conversation_kit.broadcast.events import EntryOpened, ResultAdded, TextAdded
+from conversation_kit.broadcast.log import RunLog, remainder
 from conversation_kit.history.transcript import Entry
 from conversation_kit.models import Run, Thread
 from conversation_kit.runs import execute
-from conversation_kit.runs.events import EntryOpened, ResultAdded, TextAdded
-from conversation_kit.runs.log import RunLog, remainder
 from conversation_kit.stores import DjangoConversationStore, get_store
 from conversation_kit.transports.ag_ui import encoder
 from tests.faults.screen import Screen, lines_of

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
+from conversation_kit.broadcast.relay import Relay
 from conversation_kit.concurrency.tasks import Background
-from conversation_kit.runs.broadcast.relay import Relay
 
 
 @pytest.mark.skipif(not os.environ.get("REDIS_URL"), reason="needs Redis")

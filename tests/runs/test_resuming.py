@@ -16,14 +16,15 @@ from tests.support.agents import call, hold, say, script
 from tests.support.crashes import crash
 from tests.support.servers import DAPHNE
 from tests.support.sockets import text_of
-from tests.support.stored import eventually, parts_of, stored_messages, words_of
+from tests.support.stored import eventually, is_idle, parts_of, stored_messages, words_of
 
-UVICORN = "-m uvicorn --host 127.0.0.1 --port {port} tests.support.own_asgi:application"
+UVICORN = "-m uvicorn --host 127.0.0.1 --port {port} conversation_kit.asgi:application"
 finished = Run.objects.filter(status="finished").exists
 
 
 @pytest.mark.parametrize("command", [DAPHNE, UVICORN], ids=["daphne", "uvicorn"])
 async def test_a_restarted_server_finishes_the_answer_unasked(serve, connect, gate, command):
+    command = command.replace("conversation_kit.asgi", "tests.support.own_asgi_with_lifespan")
     server = await sync_to_async(serve)(command=command, CONVERSATION_KIT_LEASE_SECONDS=3)
     socket = await connect(server=server)
     prompt = script(call("record", label="a"), say("Half"), hold(gate), say(" whole"))
@@ -160,7 +161,7 @@ async def test_what_happens_in_the_gap_wins(connect, hub, gate, use_agent, meanw
         await Thread.objects.all().adelete()
     dispatch("t")
 
-    await eventually(lambda: not Run.objects.filter(live=True).exists())
+    await eventually(is_idle)
     assert len(agents.requests) == 1
     if meanwhile == "barred":
         assert (await Run.objects.aget(attempt=2)).error_code == "forbidden"
@@ -185,7 +186,7 @@ async def test_a_database_that_fails_as_access_is_checked_again_ends_only_that_a
     await crash(hub)
     gate.touch()
 
-    await eventually(lambda: not Run.objects.filter(live=True).exists())
+    await eventually(is_idle)
     statuses = [run.status async for run in Run.objects.order_by("attempt")]
     assert statuses == ["interrupted", "interrupted", "finished"]
     assert words_of(await stored_messages())[1:] == ["Half whole"]

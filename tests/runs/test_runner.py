@@ -176,8 +176,10 @@ async def test_a_tool_that_ignores_its_cancellation_cannot_hold_the_thread(conne
     assert text_of(await socket.ask("again")) == "You said: again"
 
 
-async def test_a_run_that_takes_too_long_is_ended(connect, settings):
-    settings.CONVERSATION_KIT_MAX_RUN_SECONDS = 1
+@pytest.mark.parametrize(("setting", "own"), [(1, None), (0, 1)])
+async def test_a_run_that_takes_too_long_is_ended(connect, settings, use_agent, setting, own):
+    settings.CONVERSATION_KIT_MAX_RUN_SECONDS = setting
+    use_agent(type("Timed", (agents.Scripted,), {"max_run_seconds": own}))
     socket = await connect()
     frames = await socket.ask(script(say("Slowly"), wait(60)))
 
@@ -203,7 +205,7 @@ async def test_an_agent_that_trims_its_history_loses_none(connect, use_agent):
     for prompt in "abc":
         await socket.ask(prompt)
 
-    assert len(agents.requests[-1]) == 2
+    assert words_of(agents.requests[-1]) == ["[The conversation begins.]", "You said: b", "c"]
     assert words_of(await stored_messages()) == [
         *["a", "You said: a", "b", "You said: b", "c", "You said: c"]
     ]

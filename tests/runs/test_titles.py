@@ -45,7 +45,7 @@ async def test_it_follows_the_first_answer_and_is_shown_and_counted(namer, conne
     assert (await connect()).thread["title"] == "Late parcel"
     [question] = namer.asked
     assert question.endswith("Answer: It is late.") and "private result" not in question
-    spend = await Spend.objects.aget(owner=user, thread="t")
+    spend = await Spend.objects.aget(owner=user, thread="t", runs=0)
     assert (spend.model, spend.input_tokens, await Run.objects.acount()) == ("namer", 30, 2)
 
 
@@ -56,6 +56,24 @@ async def test_it_replaces_the_title_that_an_opening_post_gave(namer, hub, user)
     await chat.aask("t", "It has not come", user=user)
 
     await eventually(Thread.objects.filter(title="Late parcel").exists)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Six words at most.\n</think>\n\nLate parcel",
+        "<think>Six words at most.</think>Late parcel",
+        "Here is a title: **Late parcel**",
+        'Here is a title:\n\n"Late parcel"',
+    ],
+)
+async def test_what_a_model_writes_before_its_title_is_none(namer, connect, reply):
+    socket, namer.reply = await connect(), reply
+    await socket.ask("Where is it?")
+
+    namer.go.set()
+
+    assert await socket.receive() == {"type": "title", "title": "Late parcel"}
 
 
 @pytest.mark.parametrize("meanwhile", ["renamed", "set by the site", "deleted"])
@@ -72,7 +90,7 @@ async def test_what_happened_meanwhile_stands(namer, hub, user, async_client, me
 
     namer.go.set()
 
-    await eventually(Spend.objects.filter(owner=user).exists)
+    await eventually(Spend.objects.filter(owner=user, runs=0).exists)
     await asyncio.sleep(0.1)
     assert not await Thread.objects.filter(title_by="model").aexists()
 

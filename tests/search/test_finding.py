@@ -2,6 +2,7 @@
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.db import connection
 
 from conversation_kit import chat, history
 from conversation_kit.history import transcript
@@ -137,10 +138,35 @@ def test_a_write_from_outside_is_followed(user, by_staff, how):
     assert not index.outdated(Thread.objects.all())
 
 
+@pytest.mark.parametrize("how", ["save", "save one field", "update", "bulk_update"])
+@pytest.mark.parametrize("title", ["", "By the site"])
+def test_words_that_the_site_overwrites_are_gone_at_once(user, by_staff, how, title):
+    chat.ask("t", "Hello 4111zz", user=user)
+    chat.ask("t", "Card 4111zz")
+    if title:
+        Thread.objects.update(title=title)
+    thread = Thread.objects.get()
+    thread.conversation = thread.conversation.replace("4111zz", "XXXXXX")
+
+    if how == "update":
+        holding = Thread.objects.filter(conversation__contains="4111zz")
+        holding.update(conversation=thread.conversation)
+    elif how == "bulk_update":
+        Thread.objects.bulk_update([thread], ["conversation"])
+    else:
+        thread.save(update_fields=None if how == "save" else ["conversation"])
+
+    assert not Passage.objects.filter(text__contains="4111zz")
+    assert (by_staff("4111zz"), by_staff("hello xxxxxx")) == (set(), {"t"})
+    assert Thread.objects.get().title == (title or "Hello XXXXXX")
+
+
 def test_the_command_rebuilds_even_what_looks_current(user, by_staff):
     chat.ask("t", "Hello", user=user)
     chat.ask("t", "Card 4111")
-    Thread.objects.update(conversation=Thread.objects.get().conversation.replace("4111", "ZZZZ"))
+    change = "conversation = REPLACE(conversation, '4111', 'ZZZZ')"
+    with connection.cursor() as cursor:
+        cursor.execute(f"UPDATE {Thread._meta.db_table} SET {change}")
 
     assert "1 thread." in command("rebuild_search")
 

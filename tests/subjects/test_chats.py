@@ -6,7 +6,7 @@ from django.db import transaction
 
 from conversation_kit import chat
 from conversation_kit.exceptions import Refused, ThreadNotFound
-from conversation_kit.models import Run, Thread, WaitingPrompt
+from conversation_kit.models import PendingWork, Run, Thread
 from tests.accounts.models import ToolRun
 from tests.helpdesk.models import Organization
 from tests.support import agents
@@ -86,8 +86,7 @@ async def test_an_open_socket_is_closed(acme, connect, use_agent, how):
 async def test_listeners_stop_hearing_and_a_waiting_prompt_is_not_answered(
     acme, connect, async_client, gate, monkeypatch
 ):
-    monkeypatch.setattr("conversation_kit.consumers.RECHECK_SECONDS", 0)
-    monkeypatch.setattr("conversation_kit.transports.sse.RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr("conversation_kit.transports.sign_in.RECHECK_SECONDS", 0.05)
     socket = await connect(query=f"subject={acme.ticket.pk}")
     await socket.send({"prompt": script(say("Before"), hold(gate), say("After"))})
     await socket.until("TEXT_MESSAGE_CONTENT")
@@ -103,7 +102,7 @@ async def test_listeners_stop_hearing_and_a_waiting_prompt_is_not_answered(
     gate.touch()
     assert await socket.close_code() == 4404
     await eventually(lambda: Run.objects.filter(error_code="forbidden").count() == 2)
-    assert len(agents.requests) == 1 and not await WaitingPrompt.objects.aexists()
+    assert len(agents.requests) == 1 and not await PendingWork.objects.aexists()
 
 
 async def test_nobody_approves_for_an_owner_who_has_lost_it(acme, hub):

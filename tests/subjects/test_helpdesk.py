@@ -10,10 +10,10 @@ from django.contrib import admin
 from django.core.files.base import ContentFile
 from pydantic_ai import BinaryContent
 
-from conversation_kit import chat, usage
+from conversation_kit import chat, history, usage
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.history import transcript
-from conversation_kit.models import Attachment, Feedback, Thread
+from conversation_kit.models import ArchivedTurn, Attachment, Feedback, Thread
 from conversation_kit.urls import urlpatterns
 from tests.helpdesk import assistants
 from tests.support import agents
@@ -35,7 +35,9 @@ def secret(acme, zenith, use_agent, monkeypatch):
     question, *_, answer = transcript.entries(chat.get_messages("t"))
     Feedback.objects.create(thread_id="t", message_id=answer.id, rating="up", comment="secret")
     [approval] = chat.ask("t", script(call("change_summary", summary="secret"))).interrupts
-    chat.submit("t", "A waiting secret")
+    chat.submit("t", "A waiting secret", run_id="w")
+    replaced = history.dump(turn("An earlier secret"))
+    ArchivedTurn.objects.create(thread_id="t", position=0, messages=replaced)
     return SimpleNamespace(question=question.id, answer=answer.id, approval=approval.id)
 
 
@@ -50,6 +52,10 @@ def owners_requests(secret, ticket):
         "thread": ("patch", thread, {"title": "Renamed"}),
         "download": ("get", f"{thread}download.md", None),
         "messages": ("get", f"{thread}messages/", None),
+        "waiting": ("get", f"{thread}waiting/w/", None),
+        "versions": ("get", f"{thread}versions/", None),
+        "version": ("get", f"{thread}messages/{secret.question}/versions/1/", None),
+        "approval": ("get", f"{thread}approvals/{secret.approval}/", None),
         "feedback": ("put", f"{thread}messages/{secret.answer}/feedback/", {"rating": "down"}),
         "text": ("get", f"{thread}messages/{secret.answer}/text/", None),
         "file": ("get", f"{thread}messages/{secret.question}/files/0/", None),

@@ -47,7 +47,7 @@ def test_a_list_makes_a_fixed_number_of_queries(acme, django_assert_num_queries)
         ticket = Ticket.objects.create(organization=acme.row)
         Thread.objects.create(pk=number, owner=acme.customer, subject=ticket)
 
-    with django_assert_num_queries(3):  # The session, the user and the list.
+    with django_assert_num_queries(4):  # The session, the user, the list and its subjects.
         assert len(client.get("/chat/threads/").json()["threads"]) == 25
 
 
@@ -62,7 +62,7 @@ def test_an_export_holds_the_subject_and_who_paid(acme, tmp_path):
     command("import_threads", file)
 
     assert Thread.objects.get().subject == acme.ticket
-    assert (thread.runs.get().model_choice, Spend.objects.get().thread) == ("deep", thread)
+    assert (thread.runs.get().model_choice, Spend.objects.get(runs=0).thread) == ("deep", thread)
     assert usage.total(account="acme", user=acme.customer).tokens == 15
     record = json.loads(file.read_text())
     for subject, cause in [({"model": "no.thing"}, "no such model"), ({"key": "7"}, "is no key")]:

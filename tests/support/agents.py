@@ -6,10 +6,12 @@ prompt is echoed.
 
 import asyncio
 import base64
+import itertools
 import json
 import time
 from pathlib import Path
 
+from django.db import transaction
 from pydantic_ai import (
     Agent,
     BinaryContent,
@@ -22,6 +24,7 @@ from pydantic_ai.messages import ModelResponse, UserPromptPart
 from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
 
 from conversation_kit.assistants import Assistant
+from conversation_kit.tools import atomic
 from tests.accounts.models import ToolRun
 
 SYSTEM_PROMPT = "You are under test."
@@ -66,6 +69,11 @@ def anew():
     return ["anew"]
 
 
+def reuse_ids():
+    """Number each response's calls from the start, as some models do."""
+    return ["reuse ids"]
+
+
 def hiccup(tally, times=1):
     """Answer 503 the first few times. A file counts them, which works across processes."""
     return ["hiccup", str(tally), times]
@@ -102,6 +110,7 @@ async def follow_script(messages, info):
     responses = _responses(json.loads(prompt.removeprefix("script:")))
     answered = 0 if responses[0][:1] == [anew()] else answered
     steps = responses[answered] if answered < len(responses) else [say("Done.")]
+    ids = (f"call_{n}" if reuse_ids() in responses[0] else None for n in itertools.count())
     for index, step in enumerate(steps):
         match step:
             case ["say", text, times, pause]:
@@ -116,7 +125,7 @@ async def follow_script(messages, info):
                 while not Path(gate).exists():
                     await asyncio.sleep(0.02)
             case ["call", name, arguments]:
-                yield {index: DeltaToolCall(name, json.dumps(arguments))}
+                yield {index: DeltaToolCall(name, json.dumps(arguments), tool_call_id=next(ids))}
             case ["fail", message]:
                 raise RuntimeError(message)
             case ["hiccup", tally, times]:
@@ -162,6 +171,20 @@ def refund(label: str, amount: int = 1, seconds: float = 0) -> str:
     return f"refunded {amount}"
 
 
+# One at a time, so that results are streamed in the order that they are stored in.
+@agent.tool_plain(sequential=True)
+@atomic
+def book(label: str, seconds: float = 0) -> str:
+    """Slow both before its commit and after it."""
+    ToolRun.objects.create(label=label)
+    time.sleep(seconds)
+    transaction.on_commit(lambda: time.sleep(seconds))
+    return f"booked {label}"
+
+
+agent.tool_plain(name="pay", requires_approval=True, sequential=True)(book)
+
+
 @agent.tool_plain
 def picture(data: str) -> ToolReturn:
     image = BinaryContent(base64.b64decode(data), media_type="image/png")
@@ -193,3 +216,8 @@ under_test = None
 
 masking = Agent(model)
 masking.output_validator(lambda text: text.replace("4111", "****"))
+
+
+class MaskingLate(Assistant):
+    agent = masking
+    stream_before_validation = True

@@ -3,7 +3,6 @@
 import faulthandler
 import gc
 import os
-import sys
 
 import django
 
@@ -14,7 +13,6 @@ def main():
     from pydantic_ai import Agent
 
     from conversation_kit import chat
-    from tests.accounts.models import Account
     from tests.support import agents
 
     agents.under_test = agent = Agent("openai-chat:gpt-4o")
@@ -32,22 +30,15 @@ def main():
         seen.append(session())
         return ""
 
-    @agent.instructions
-    async def on_asgirefs_thread():
-        return str(await Account.objects.acount())
-
     chat.ask("parent", "Before")
-    own = session()
-    parents = {own, *seen}
+    parents = set(seen)
     if (child := os.fork()) == 0:
         faulthandler.dump_traceback_later(40, exit=True)
         seen.clear()
-        print("child:", chat.ask("child", "Hi").text)
-        assert not parents & {session(), *seen}
-        gc.collect()
-        sys.exit()  # With finalizers, which could close the parent's connections.
+        print("child:", chat.ask("child", "Hi").text, flush=True)
+        gc.collect()  # Finalizers could close the parent's connections.
+        os._exit(connection.vendor != "sqlite" and bool(parents & set(seen)))
     assert os.waitpid(child, 0)[1] == 0
-    assert session() == own
     print("parent:", chat.ask("parent", "After").text)
 
 

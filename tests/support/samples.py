@@ -10,12 +10,16 @@ import xlsxwriter
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 from pypdf import PdfWriter
+from pypdf.generic import ContentStream, NameObject, read_object
 
 FOLDER = Path(__file__).parents[1] / "files"
 #: ``photo()``, saved by pillow-heif, since the kit's own library only reads HEIC.
 HEIC = (FOLDER / "photo.heic").read_bytes()
 #: A workbook, encrypted by msoffcrypto-tool as Excel does it.
 LOCKED_WORKBOOK = (FOLDER / "locked.xlsx").read_bytes()
+#: A letter, a table of rates and a slide, saved by LibreOffice in formats that no test can write.
+with ZipFile(FOLDER / "formats.zip") as _formats:
+    FORMATS = {name: _formats.read(name) for name in _formats.namelist()}
 
 
 def photo(size=(4032, 3024)):
@@ -34,9 +38,16 @@ def saved(picture, kind, **options):
 
 
 def pdf(pages=1, **encryption):
+    """``pages`` is a number of blank ones, or the words on each."""
     writer = PdfWriter()
-    for _ in range(pages):
-        writer.add_blank_page(595, 842)
+    for words in [""] * pages if isinstance(pages, int) else pages:
+        page = writer.add_blank_page(595, 842)
+        if words:
+            font = b"<< /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>"
+            page[NameObject("/Resources")] = read_object(BytesIO(font), None)
+            content = ContentStream(None, writer)
+            content.set_data(f"BT /F 12 Tf 72 720 Td ({words}) Tj ET".encode())
+            page.replace_contents(content)
     if encryption:
         writer.encrypt(**encryption)
     writer.write(buffer := BytesIO())

@@ -13,6 +13,7 @@ from django.test import Client
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 
 from conversation_kit import chat, history
+from conversation_kit.billing import recording
 from conversation_kit.history import transcript
 from conversation_kit.models import Attachment, Run, Thread
 from conversation_kit.stores import get_store
@@ -45,7 +46,11 @@ def load_text(thread_id):
 
 def add_run(thread, **fields):
     defaults = {"client_id": f"r{Run.objects.count()}", "agent": "default", "status": "finished"}
-    return Run.objects.create(thread=thread, **defaults | fields)
+    run = Run.objects.create(thread=thread, **defaults | fields)
+    if run.kind == Run.Kind.ANSWER:
+        figures = {name: getattr(run, name) for name in ["model", *recording.TOKENS, "cost"]}
+        recording.enter(run, [recording.Use(**figures)], again=False)
+    return run
 
 
 def add_upload(owner, data=b"some bytes", name="notes.txt", media_type="text/plain", **fields):

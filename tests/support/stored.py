@@ -3,8 +3,10 @@
 import asyncio
 
 from asgiref.sync import sync_to_async
+from django.db.models import Q
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
+from conversation_kit.models import Thread
 from conversation_kit.stores import get_store
 
 
@@ -27,3 +29,9 @@ async def eventually(condition, seconds=25):
         while not (value := await sync_to_async(condition)()):
             await asyncio.sleep(0.02)
     return value
+
+
+def is_idle():
+    """Whether nothing runs and nothing waits. In one query, since the one becomes the other."""
+    under_way = Q(runs__live=True) | Q(pending_work__isnull=False)
+    return not Thread.objects.filter(under_way).exists()

@@ -1,6 +1,4 @@
-"""An agent that says when it is imported, and whether a full collection would walk it."""
-
-import gc
+"""An agent that says when it is imported."""
 
 from pydantic_ai import Agent
 
@@ -8,8 +6,3 @@ from tests.support.agents import model
 
 agent = Agent(model)
 print("The agent is imported.")
-
-
-@agent.tool_plain
-def is_walked() -> bool:
-    return any(found is agent for found in gc.get_objects())

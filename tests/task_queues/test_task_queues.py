@@ -5,7 +5,7 @@ import re
 import pytest
 from django.conf import settings
 
-from conversation_kit.models import Run, Thread, WaitingPrompt
+from conversation_kit.models import PendingWork, Run, Thread
 from tests.support.servers import Server
 from tests.support.stored import eventually, stored_messages, words_of
 
@@ -53,7 +53,7 @@ async def test_a_worker_asks_and_leaves_what_it_submits_to_a_server(
     summary = repr(f"You said: {SUMMARY}")
     assert returned == [summary, "None", summary], log.read_text()
     assert "Traceback" not in log.read_text()
-    assert await WaitingPrompt.objects.acount() == 1
+    assert await PendingWork.objects.acount() == 1
 
     serve()
 

@@ -134,7 +134,7 @@ def test_owners_go_by_name(user, stranger, export):
     ("damage", "cause"),
     [
         (lambda line: line[:-40], "Invalid JSON"),
-        (lambda line: line.replace('"version":2', '"version":3'), "up to version 2"),
+        (lambda line: line.replace('"version":3', '"version":4'), "up to version 3"),
         (lambda line: line.replace('"title":""', '"title":7'), "valid string at title"),
         (lambda line: line.replace("user-prompt", "user"), "The conversation cannot be read"),
         (lambda line: '{"role": "user"}', "not a thread from export_threads"),

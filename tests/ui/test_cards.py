@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 from ag_ui.core import CustomEvent
 from asgiref.sync import sync_to_async
+from django.test import AsyncClient
 from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy
 from hypothesis import given, settings
@@ -24,6 +25,7 @@ from conversation_kit.ui import Card
 from tests.accounts.models import Account
 from tests.support import agents, showing
 from tests.support.agents import call, hold, say, script
+from tests.support.http import post, turn
 from tests.support.showing import activities_in, order_card
 from tests.support.sockets import types_of
 from tests.support.staffing import THREADS, command, load_text, signed_in, staff_with
@@ -55,7 +57,7 @@ async def test_a_card_is_the_same_live_after_a_reload_in_the_admin_and_after_an_
     assert "<h3>Order &lt;b&gt;&quot;1</h3>" in html
     assert "Due 1 March 2026 at 09:30, packed 10:00</p>" in html
     assert "<li>Teapot: 38.50</li><li>Lid: 2.00</li>" in html
-    assert (content["template"], content["data"]["due"]) == ("cards/order.html", "2026-03-01")
+    assert (content["template"], content["html"]) == ("cards/order.html", html)
     assert [kind for _, kind, _ in shown] == ["card", "source", "download"]
     assert activities_in(reloaded.thread["messages"]) == shown
     assert html_of(key, await reloaded.until("ready")) == html
@@ -68,6 +70,55 @@ async def test_a_card_is_the_same_live_after_a_reload_in_the_admin_and_after_an_
         return stored_cards(user)
 
     assert await sync_to_async(moved)() == [html]
+
+
+@pytest.mark.parametrize("send_data", [False, True])
+async def test_clients_get_a_cards_data_only_if_the_site_asks(
+    connect, user, tool_showing, send_data
+):
+    tool_showing(Card("cards/order.html", {"number": "A-1", "cost": "4.17 net"}, send_data))
+    prompt, client = script(call("show")), AsyncClient()
+    await client.aforce_login(user)
+    question = {"id": "q", "role": "user", "parts": [{"type": "text", "text": prompt}]}
+
+    async def body(request):
+        response = await request
+        return (
+            [c async for c in response.streaming_content] if response.streaming else response.text
+        )
+
+    sent = {
+        "socket": await (await connect()).ask(prompt),
+        "rejoined": (await connect()).thread,
+        "python": [event async for event in chat.astream("p", prompt, user=user)],
+        "ag-ui": await body(post(client, turn(prompt, threadId="a"))),
+        "ag-ui rejoined": await body(post(client, turn("", messages=[]))),
+        "ai sdk": await body(
+            post(
+                client,
+                {"id": "s", "trigger": "submit-message", "messages": [question]},
+                "/chat/ai-sdk/",
+            )
+        ),
+    }
+    pages = ["ai-sdk/t/messages", "ai-sdk/t/messages?before=9-0", "threads/t/messages/"]
+    for path in [*pages, "threads/t/download.json"]:
+        sent[path] = await body(client.get(f"/chat/{path}"))
+
+    for where, text in sent.items():
+        assert ("Order A-1" in str(text), "4.17 net" in str(text)) == (True, send_data), where
+
+
+async def test_small_data_that_makes_much_html_still_fits_in_frames(connect, tool_showing):
+    tool_showing(order_card("<" * 20_000))
+    socket = await connect()
+    for _ in range(4):
+        await socket.ask(script(call("show")))
+
+    thread = (await connect()).thread
+
+    assert thread["older"]
+    assert "&lt;" * 20_000 in activities_in(thread["messages"])[-1][2]["html"]
 
 
 async def test_a_card_shows_before_the_answer_ends_and_outlasts_a_stop(connect, gate):

@@ -7,9 +7,9 @@ import pytest
 from pydantic_ai import Agent, RunContext
 from pydantic_ai.models.test import TestModel
 
+from conversation_kit.broadcast.checkpoints import Checkpoint
+from conversation_kit.broadcast.events import ProgressChanged
 from conversation_kit.models import Run
-from conversation_kit.runs.checkpoints import Checkpoint
-from conversation_kit.runs.events import ProgressChanged
 from conversation_kit.ui import progress, reports
 from tests.support import agents
 from tests.support.agents import call, script

@@ -1,4 +1,4 @@
-"""What the release stored and promised still holds. ``record.py`` wrote ``released/``."""
+"""What the releases stored and promised still holds. ``record.py`` wrote ``released/``."""
 
 from pathlib import Path
 

@@ -5,27 +5,40 @@ import pytest
 from django.apps import apps
 from django.core.management import call_command
 from django.core.management.color import no_style
-from django.db import connection
+from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from tests.upgrade import RELEASED
 from tests.upgrade.record import SETTINGS
 
-LAST_RELEASED = ("conversation_kit", "0001_initial")
-ROWS = json.loads((RELEASED / "database.json").read_text("utf-8"))
+MIGRATIONS = {"0001": "0001_initial", "0002": "0002_subjects_people_and_retries"}
 
 
-def insert(registry, labels):
+@pytest.fixture(params=MIGRATIONS)
+def release(request):
+    """The folder of what a release left, which is named after its last migration."""
+    return RELEASED / request.param
+
+
+@pytest.fixture
+def shown(release):
+    return json.loads((release / "shown.json").read_text("utf-8"))
+
+
+def insert(release, registry, *, kits):
+    rows = json.loads((release / "database.json").read_text("utf-8"))
+    labels = [label for label in rows if label.startswith("conversation_kit.") == kits]
     models = [registry.get_model(label) for label in labels]
-    for label, model in zip(labels, models, strict=True):
-        model.objects.bulk_create(model(**row) for row in ROWS[label])
+    with transaction.atomic(), connection.constraint_checks_disabled():
+        for label, model in zip(labels, models, strict=True):
+            model.objects.bulk_create(model(**row) for row in rows[label])
     with connection.cursor() as cursor:
         for statement in connection.ops.sequence_reset_sql(no_style(), models):
             cursor.execute(statement)
 
 
 @pytest.fixture
-def released_site(settings, transactional_db):
+def released_site(release, settings, transactional_db):
     """The settings, users and sessions of the site that the release served."""
     for name, value in SETTINGS.items():
         setattr(settings, name, value)
@@ -33,8 +46,8 @@ def released_site(settings, transactional_db):
         **SETTINGS["CONVERSATION_KIT_AGENTS"],
         "warehouse": "tests.upgrade.warehouse.agent",
     }
-    insert(apps, [label for label in ROWS if not label.startswith("conversation_kit.")])
-    return apps.get_model("accounts.Account").objects.get()
+    insert(release, apps, kits=False)
+    return apps.get_model("accounts.Account").objects.get(is_staff=False)
 
 
 @pytest.fixture
@@ -43,22 +56,22 @@ def user(released_site):
 
 
 @pytest.fixture
-def migrated(released_site, settings):
+def migrated(release, released_site, settings):
     """Put the release's rows into the release's tables, and migrate."""
-    shutil.copytree(RELEASED / "media", settings.MEDIA_ROOT)
+    shutil.copytree(release / "media", settings.MEDIA_ROOT)
     try:
-        state = MigrationExecutor(connection).migrate([LAST_RELEASED])
-        insert(state.apps, [label for label in ROWS if label.startswith("conversation_kit.")])
+        target = "conversation_kit", MIGRATIONS[release.name]
+        insert(release, MigrationExecutor(connection).migrate([target]).apps, kits=True)
     finally:
         call_command("migrate", verbosity=0)
 
 
 @pytest.fixture
-def imported(released_site):
-    call_command("import_threads", RELEASED / "export.jsonl", verbosity=0)
+def imported(release, released_site):
+    call_command("import_threads", release / "export.jsonl", verbosity=0)
 
 
 @pytest.fixture(params=["migrated", "imported"])
-def upgraded(request):
+def upgraded(request, release):
     """Run a test on the release's database, and again on its export."""
     request.getfixturevalue(request.param)

@@ -1,6 +1,6 @@
-"""Uses a real server of the release, kills it mid-run, and saves what it left in ``released/``.
+"""Uses a real server of a release, kills it mid-run, and saves what it left in ``released/``.
 
-    git worktree add ../release 8b926ad
+    git worktree add ../release 247f9ae
     python tests/upgrade/record.py ../release
 
 It imports that checkout, so it may use only what the release had.
@@ -144,22 +144,52 @@ async def leave_runs_live(customer):
     return ["live-words", "live-tools", "live-approved", "live-edit"]
 
 
-def save(name, data):
+async def leave_work_waiting(customer):
+    """Leave a prompt with a file, a submitted one, a post and a retry, and a handover."""
+    from conversation_kit import chat, usage
+    from tests.accounts.models import Account
+    from tests.support.agents import call, say, script
+
+    socket = await customer.open("waiting", "warehouse")
+    steps = call("write_off"), say("Asking"), call("ask_supplier"), say("It is in stock.")
+    assert (await socket.ask(script(*steps), retry=True, runId="retried"))[-1]["willRetry"]
+    attachments = [customer.upload("list.txt", b"Two teapots")]
+    await socket.send({"prompt": "Queued", "ifBusy": "queue", "attachments": attachments})
+    await socket.until("queued")
+    await chat.asubmit("waiting", "Submitted")
+    staff = await Account.objects.acreate(email="agent@example.com", is_staff=True)
+    await chat.apost("waiting", "Posted", by=staff, post_id="once")
+    await usage.arecord(thread_id="waiting", model="embedder", input_tokens=1000, cost="0.25")
+
+    socket = await customer.open("handed-over")
+    await socket.ask("A person, please")
+    await chat.atake_over("handed-over", by=staff)
+    await chat.apost("handed-over", "Here I am", by=staff)
+
+
+def folder():
+    """Named after the release's last migration."""
+    from django.db.migrations.loader import MigrationLoader
+
+    [(_, name)] = MigrationLoader(None).graph.leaf_nodes("conversation_kit")
+    return HERE / "released" / name[:4]
+
+
+def save(path, data):
     text = json.dumps(data, indent=1, ensure_ascii=False, default=str)
-    (HERE / "released" / name).write_text(text + "\n", "utf-8")
+    path.write_text(text + "\n", "utf-8")
 
 
 def save_what_is_stored(media):
     from django.apps import apps
     from django.core.management import call_command
 
-    models = ["accounts.Account", "accounts.ToolRun", "sessions.Session"] + [
-        f"conversation_kit.{name}"
-        for name in "Thread Run Approval ArchivedTurn Feedback Attachment Tombstone".split()  # noqa: SIM905
-    ]
-    save("database.json", {name: list(apps.get_model(name).objects.values()) for name in models})
-    shutil.copytree(media, HERE / "released" / "media")
-    call_command("export_threads", output=HERE / "released" / "export.jsonl")
+    names = ["accounts.Account", "accounts.ToolRun", "sessions.Session"]
+    ours = apps.get_app_config("conversation_kit").get_models()
+    models = [*map(apps.get_model, names), *(model for model in ours if not model._meta.proxy)]
+    save(folder() / "database.json", {m._meta.label: list(m.objects.values()) for m in models})
+    shutil.copytree(media, folder() / "media")
+    call_command("export_threads", output=folder() / "export.jsonl")
 
 
 def save_public_names():
@@ -176,13 +206,16 @@ def save_public_names():
         "settings": sorted(checks.SETTINGS),
         "permissions": sorted(permissions.values_list("codename", flat=True)),
     }
-    save("api.json", api)
+    save(HERE / "released" / "api.json", api)
 
 
 async def use_and_kill(server, cookie, media):
     customer, guest = Customer(server, cookie), Customer(server, None)
     await (await guest.open("guest")).ask("I have no account")
     settled = {name: await customer.sees(name) for name in await chat_in_every_way(customer)}
+    if folder().name != "0001":  # That release has nothing that waits.
+        await leave_work_waiting(customer)
+        settled["handed-over"] = await customer.sees("handed-over")
     live = await leave_runs_live(customer)
     server.kill()
     await asyncio.to_thread(save_what_is_stored, media)
@@ -195,16 +228,16 @@ async def use_and_kill(server, cookie, media):
         await (await customer.open(name)).until("RUN_ERROR")
     recovered = {name: await customer.sees(name) for name in live}
     cookies = {"customer": customer.cookie, "guest": guest.cookie}
-    save("shown.json", {"cookies": cookies, "settled": settled, "recovered": recovered})
+    save(folder() / "shown.json", {"cookies": cookies, "settled": settled, "recovered": recovered})
 
 
-def main(checkout, folder):
+def main(checkout, scratch):
     sys.path.insert(0, checkout)
     os.environ |= {
         "PYTHONPATH": f"{checkout}{os.pathsep}{HERE}",
         "DJANGO_SETTINGS_MODULE": "tests.settings",
-        "DATABASE_URL": f"sqlite:///{folder}/db",
-        "TEST_SERVER_SETTINGS": json.dumps(SETTINGS | {"MEDIA_ROOT": f"{folder}/media"}),
+        "DATABASE_URL": f"sqlite:///{scratch}/db",
+        "TEST_SERVER_SETTINGS": json.dumps(SETTINGS | {"MEDIA_ROOT": f"{scratch}/media"}),
     }
     import django
     from django.core.management import call_command
@@ -215,13 +248,14 @@ def main(checkout, folder):
     from tests.support.sockets import session_cookie
 
     call_command("migrate", verbosity=0)
-    shutil.rmtree(HERE / "released", ignore_errors=True)
-    (HERE / "released").mkdir()
-    save_public_names()
+    shutil.rmtree(folder(), ignore_errors=True)
+    folder().mkdir()
+    if folder().name == "0002":
+        save_public_names()
     cookie = session_cookie(Account.objects.create(email="customer@example.com"))
-    server = Server(folder / "log", **SETTINGS).start()
+    server = Server(scratch / "log", **SETTINGS).start()
     try:
-        asyncio.run(use_and_kill(server, cookie, folder / "media"))
+        asyncio.run(use_and_kill(server, cookie, scratch / "media"))
     finally:
         server.kill()
 

@@ -58,7 +58,7 @@ def test_a_command_has_its_flags(command, flags):
 
 @pytest.mark.parametrize(("name", "route"), API["routes"].items(), ids=API["routes"])
 def test_a_route_is_where_it_was(name, route):
-    match = resolve(path := "/chat/" + re.sub(r"<\w+:(\w+)>", lambda m: SAMPLES[m[1]], route))
+    match = resolve(path := "/chat/" + re.sub(r"<(?:\w+:)?(\w+)>", lambda m: SAMPLES[m[1]], route))
 
     assert reverse(f"conversation_kit:{name}", kwargs=match.kwargs) == path
 

@@ -2,24 +2,23 @@
 
 import json
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
 from asgiref.sync import sync_to_async
 from django.db.models.functions import Now
 
-from conversation_kit import chat
+from conversation_kit import chat, usage
 from conversation_kit.exceptions import ThreadNotFound
-from conversation_kit.models import ArchivedTurn, Run
+from conversation_kit.history import marks, steps
+from conversation_kit.models import ArchivedTurn, PendingWork, Run
 from tests.accounts.models import ToolRun
 from tests.support import agents
 from tests.support.sockets import text_of
 from tests.support.staffing import PNG, THREADS, command, signed_in
-from tests.support.stored import eventually, parts_of, stored_messages, words_of
-from tests.upgrade import RELEASED
+from tests.support.stored import eventually, is_idle, parts_of, stored_messages, words_of
+from tests.upgrade import RELEASED, warehouse
 from tests.upgrade.record import CENTURY
-
-SHOWN = json.loads((RELEASED / "shown.json").read_text("utf-8"))
-CUSTOMER, GUEST = ({"Cookie": SHOWN["cookies"][name]} for name in ["customer", "guest"])
 
 
 def without_additions(now, then):
@@ -36,8 +35,13 @@ def threads_in(export):
 
 
 @pytest.fixture
-def get(client):
-    client.cookies.load(CUSTOMER["Cookie"])
+def customer(shown):
+    return {"Cookie": shown["cookies"]["customer"]}
+
+
+@pytest.fixture
+def get(client, customer):
+    client.cookies.load(customer["Cookie"])
     return sync_to_async(lambda path: client.get(f"/chat/{path}"))
 
 
@@ -45,32 +49,34 @@ async def tools_run():
     return sorted([run.label async for run in ToolRun.objects.all()])
 
 
-async def test_the_owner_sees_what_they_saw_and_goes_on(upgraded, connect, get):
-    for thread_id, then in SHOWN["settled"].items():
-        socket = await connect(thread_id, headers=CUSTOMER)
+async def test_the_owner_sees_what_they_saw_and_goes_on(upgraded, shown, customer, connect, get):
+    for thread_id, then in shown["settled"].items():
+        socket = await connect(thread_id, headers=customer)
         ratings = (await get(f"threads/{thread_id}/messages/")).json()["ratings"]
         assert without_additions({"frame": socket.thread, "ratings": ratings}, then) == then
 
         before = words_of(await stored_messages(thread_id))
+        await chat.ahand_back(thread_id)
         assert text_of(await socket.ask("And now?")) == "You said: And now?"
         assert words_of(await stored_messages(thread_id))[:-2] == before
 
-    _, notes, picture = SHOWN["settled"]["files"]["frame"]["messages"][0]["content"]
+    _, notes, picture = shown["settled"]["files"]["frame"]["messages"][0]["content"]
     for file, data in [(notes, "café\n".encode()), (picture, PNG)]:
         assert (await get(file["source"]["value"].removeprefix("/chat/"))).getvalue() == data
     await chat.aask("files", "Once more")
     sent = parts_of(agents.requests[-1], "user-prompt")[0].content
     assert "café" in str(sent) and any(getattr(item, "is_image", False) for item in sent)
 
-    resent = await (await connect("tools", headers=CUSTOMER)).ask("Again", runId="first")
+    resent = await (await connect("tools", headers=customer)).ask("Again", runId="first")
     assert resent[-1]["code"] == "duplicate"
-    assert len((await connect("guest", headers=GUEST)).thread["messages"]) == 2
+    guest = {"Cookie": shown["cookies"]["guest"]}
+    assert len((await connect("guest", headers=guest)).thread["messages"]) == 2
 
 
-async def test_open_calls_can_be_answered(upgraded, user, connect):
+async def test_open_calls_can_be_answered(upgraded, shown, customer, user, connect):
     before = await tools_run()
-    socket = await connect("open", headers=CUSTOMER)
-    [late] = SHOWN["settled"]["half-decided"]["frame"]["interrupts"]
+    socket = await connect("open", headers=customer)
+    [late] = shown["settled"]["half-decided"]["frame"]["interrupts"]
     [deferred] = parts_of(await stored_messages("deferred"), "tool-call")
 
     assert "refunded 7" in str(await socket.answer(socket.thread["interrupts"][0], approved=True))
@@ -81,14 +87,14 @@ async def test_open_calls_can_be_answered(upgraded, user, connect):
     assert parts_of(await stored_messages("deferred"), "tool-return")[0].content == "Four"
 
 
-async def test_runs_left_live_end_as_the_release_would_have_ended_them(migrated, connect):
+async def test_runs_left_live_end_as_the_release_would_have_ended_them(migrated, shown, connect):
     before = await tools_run()
     await Run.objects.filter(live=True).aupdate(heartbeat_at=Now() - timedelta(minutes=5))
-    for thread_id in SHOWN["recovered"]:
+    for thread_id in shown["recovered"]:
         await connect(thread_id)
-    await eventually(lambda: not Run.objects.filter(status="running").exists())
+    await eventually(lambda: not Run.objects.filter(live=True).exists())
 
-    for thread_id, then in SHOWN["recovered"].items():
+    for thread_id, then in shown["recovered"].items():
         socket = await connect(thread_id)
         if thread_id == "live-edit":  # The release let a cut edit replace the turn.
             assert socket.thread["messages"][0]["content"] == "The first wording"
@@ -96,7 +102,7 @@ async def test_runs_left_live_end_as_the_release_would_have_ended_them(migrated,
         else:
             assert without_additions(socket.thread, then["frame"]) == then["frame"]
         assert text_of(await socket.ask("And now?")) == "You said: And now?"
-    assert await Run.objects.filter(status="interrupted").acount() == len(SHOWN["recovered"])
+    assert await Run.objects.filter(status="interrupted").acount() == len(shown["recovered"])
     assert await tools_run() == before
 
 
@@ -105,21 +111,23 @@ async def test_a_run_that_an_old_process_still_holds_can_be_watched(migrated, co
     await held.aupdate(heartbeat_at=Now())
     socket = await connect("live-tools")
 
-    assert (await socket.ask("Too soon"))[-1]["code"] == "busy"
+    frames = await socket.ask("Too soon")
+    assert frames[-1]["code"] == "busy"
 
     await held.aupdate(heartbeat_at=Now() - timedelta(hours=1))
-    frames = await socket.until()
+    frames += await socket.until()
     assert (text_of(frames), frames[-1]["code"]) == ("Recording", "interrupted")
     assert "recorded done" in [frame.get("content") for frame in frames]
 
 
-def test_staff_read_find_and_export_everything(migrated, staff, tmp_path):
-    admin, then = signed_in(staff), threads_in(RELEASED / "export.jsonl")
+def test_staff_read_find_and_export_everything(migrated, release, shown, staff, tmp_path):
+    admin, then = signed_in(staff), threads_in(release / "export.jsonl")
     command("export_threads", "--output", tmp_path / "export.jsonl")
     now = threads_in(tmp_path / "export.jsonl")
 
-    for thread_id in [*SHOWN["settled"], "guest"]:
+    for thread_id in [*shown["settled"], "guest"]:
         expected = then[thread_id] | {"version": now[thread_id]["version"]}
+        expected.pop("spends", None)  # Now with the runs' own usage: see test_old_figures.
         assert without_additions(now[thread_id], expected) == expected
     pages = {name: admin.get(f"{THREADS}{name}/change/", follow=True) for name in then}
     assert {page.status_code for page in pages.values()} == {200}
@@ -134,3 +142,28 @@ async def test_a_deleted_thread_stays_deleted(migrated, user, hub, settings):
 
     with pytest.raises(ThreadNotFound):
         await chat.aask("deleted", "Anyone?", user=user)
+
+
+@pytest.mark.parametrize("release", [RELEASED / "0002"])
+async def test_work_that_waited_is_done_in_order(upgraded, connect, monkeypatch, request):
+    monkeypatch.setattr(warehouse, "is_upgraded", True)
+    before = await tools_run()
+    await PendingWork.objects.aupdate(due_at=Now())
+
+    await connect("waiting")
+
+    await eventually(is_idle)
+    _, *words = words_of(messages := await stored_messages("waiting"))
+    # An export keeps no live run's request, so there the retry ends as after a crash.
+    retried = ["It is in stock."] if "migrated" in request.node.name else []
+    queued = words.pop(-4)
+    assert (queued[0], words) == (
+        "Queued",
+        ["Asking", *retried, "Posted", "You said: Queued", "Submitted", "You said: Submitted"],
+    )
+    assert "Two teapots" in str(agents.requests[-1])
+    assert [steps.results_in([m])[0].content for m in messages if marks(m).get("lasting")] == [
+        "written off"
+    ]
+    assert await tools_run() == before
+    assert (await sync_to_async(usage.totals)("model"))["embedder"].cost == Decimal("0.25")

@@ -1,78 +1,132 @@
-"""A Word document as text, with its headings, lists and tables marked as in Markdown."""
+"""What anydoc reads, as text: documents and slides marked as in Markdown, and sheets as CSV.
 
-from collections.abc import Iterator
-from io import BytesIO
-from xml.etree.ElementTree import Element
+Its own Markdown has no mark for a picture, and shows a merged cell as an empty one.
+"""
 
-import mammoth
-from defusedxml.ElementTree import fromstring
+from collections.abc import Iterator, Sequence
 
-from .numbering import with_numbers_written
+import anydoc
 
-HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
-LISTS = {"ul", "ol"}
+from .base import MAX_CELLS, OFFICE_TYPES, Document, Notes, Unreadable, as_csv
+from .numbering import spelled
 
-
-def document_text(data: bytes) -> str:
-    html = mammoth.convert_to_html(
-        BytesIO(with_numbers_written(data)),
-        convert_image=mammoth.images.img_element(lambda image: {}),
-        include_embedded_style_map=False,
-    ).value
-    return "\n\n".join(_blocks(fromstring(f"<body>{html}</body>")))
+SHEETS = {"xlsx", "ods"}
+MARKERS = {
+    "lower_alpha": "lowerLetter",
+    "upper_alpha": "upperLetter",
+    "lower_roman": "lowerRoman",
+    "upper_roman": "upperRoman",
+}
 
 
-def _blocks(parent: Element) -> Iterator[str]:
-    for element in parent:
-        if element.tag == "table":
-            yield "\n".join(_rows(element))
-        elif element.tag in LISTS:
-            yield "\n".join(_items(element))
-        elif words := _words(element).strip():
-            yield HEADINGS.get(element.tag, "") + words
+def read_older_format(data: bytes) -> Document:
+    """Read a format that is not XML, and so cannot be checked for what is missing."""
+    writer = Writer(data)
+    kind = {"xlsx": "xlsb" if data.startswith(b"PK") else "xls"}.get(writer.kind, writer.kind)
+    notes = writer.notes | {"older_workbook" if writer.kind in SHEETS else "older_document": ""}
+    return Document(original_type=OFFICE_TYPES[kind], text=writer.text, notes=notes)
 
 
-def _rows(table: Element) -> Iterator[str]:
-    rows = [row for part in table for row in ([part] if part.tag == "tr" else part)]
-    merged_until: dict[int, int] = {}  # By column: the last row that a cell from above covers.
-    for number, row in enumerate(rows):
-        cells: list[str] = []
-        for cell in row:
-            while merged_until.get(len(cells), -1) >= number:
-                cells.append("")
-            words = " ".join(_blocks(cell)).replace("\n", " ").replace("|", r"\|")
-            for column in range(int(cell.get("colspan", 1))):
-                merged_until[len(cells)] = number + int(cell.get("rowspan", 1)) - 1
-                cells.append("" if column else words)
-        yield f"| {' | '.join(cells)} |"
+class Writer:
+    """Reads a file, and writes it as ``text``."""
 
+    def __init__(self, data: bytes) -> None:
+        kind = anydoc.format_from_bytes(data)
+        if kind is None or kind not in OFFICE_TYPES:
+            raise Unreadable("unsupported")
+        try:
+            document = anydoc.to_document(data, kind)
+        except anydoc.EncryptedError:
+            raise Unreadable("locked") from None
+        except anydoc.ResourceLimitError:
+            raise Unreadable("complexity") from None
+        self.kind: str = kind
+        self.notes: Notes = {}
+        #: Each paragraph's own words, without marks.
+        self.paragraphs: list[str] = []
+        self._cells = 0
+        self._footnotes = {note.id: number for number, note in enumerate(document.notes, 1)}
+        footnotes = (
+            f"[^{self._footnotes[note.id]}]: {self._blocks(note.blocks, ' ')}"
+            for note in document.notes
+        )
+        self.text = "\n\n".join([self._blocks(document.blocks, "\n\n"), *footnotes])
 
-def _items(items: Element, indent: str = "") -> Iterator[str]:
-    for number, item in enumerate(items, 1):
-        yield f"{indent}{f'{number}.' if items.tag == 'ol' else '-'} {_words(item).strip()}"
-        for inner in item:
-            if inner.tag in LISTS:
-                yield from _items(inner, indent + "  ")
+    def _blocks(self, blocks: Sequence[anydoc.Block] | None, between: str) -> str:
+        return between.join(filter(None, map(self._block, blocks or [])))
 
+    def _block(self, block: anydoc.Block) -> str:
+        if table := block.table:
+            return self._table(table)
+        if items := block.list:
+            return "\n".join(self._items(items))
+        match block.kind:
+            case "block_quote":  # On a slide, the speaker's notes.
+                return "> " + self._blocks(block.blocks, "\n").replace("\n", "\n> ")
+            case "math":
+                return f"$${block.text}$$"
+            case "code_block":
+                self.paragraphs += (block.text or "").splitlines()
+                return f"```\n{block.text}\n```"
+        own: list[str] = []
+        words = self._inlines(block.content, own).strip()
+        self.paragraphs.append("".join(own))
+        if block.kind == "heading" and words:
+            return (
+                f"# Sheet: {words}"
+                if self.kind in SHEETS
+                else f"{'#' * (block.level or 1)} {words}"
+            )
+        return words
 
-def _words(element: Element) -> str:
-    inner = (
-        ("" if child.tag in LISTS else _words(child)) + (child.tail or "") for child in element
-    )
-    words, address = (element.text or "") + "".join(inner), element.get("href", "")
-    match element.tag:
-        case "br" | "p":
-            return f"{words}\n"
-        case "img":
-            return f"[Image: {alt}]" if (alt := element.get("alt")) else "[Image]"
-        case "input":
-            return "[x]" if element.get("checked") else "[ ]"
-        case "s":
-            return f"~~{words}~~"
-        case "sup" if not words.startswith("["):  # That is a footnote's number.
-            return f"^{words}"
-        case "a" if address.startswith(("#footnote-ref", "#endnote-ref")):
-            return ""
-        case "a" if address and not address.startswith("#") and address != words:
-            return f"{words} ({address})"
-    return words
+    def _items(self, items: anydoc.List) -> Iterator[str]:
+        for number, item in enumerate(items.items, items.start):
+            label = f"{spelled(number, MARKERS.get(items.marker, ''))}."
+            label = item.marker_label or ("-" if items.marker == "bullet" else label)
+            yield f"{label} " + self._blocks(item.blocks, "\n").replace("\n", "\n  ")
+
+    def _table(self, table: anydoc.Table) -> str:
+        is_sheet = self.kind in SHEETS
+        rows: list[list[str]] = []
+        for slots in table.grid:
+            self._cells += len(slots)
+            if self._cells > MAX_CELLS:
+                raise Unreadable("cells")
+            rows.append(row := [])
+            for column, slot in enumerate(slots):
+                if cell := slot.cell:
+                    row.append(self._blocks(cell.blocks, "\n"))
+                elif slot.origin_col == column:  # Merged down, so it holds for this row too.
+                    row.append(rows[slot.origin_row or 0][column])
+                else:
+                    row.append("" if is_sheet else "[merged]")
+        if is_sheet:
+            return as_csv(rows).removesuffix("\n")
+        lines = (" | ".join(cell.replace("|", r"\|") for cell in row) for row in rows)
+        return "\n".join(f"| {line} |".replace("\n", " ") for line in lines)
+
+    def _inlines(self, inlines: Sequence[anydoc.Inline] | None, own: list[str]) -> str:
+        return "".join(self._inline(inline, own) for inline in inlines or [])
+
+    def _inline(self, inline: anydoc.Inline, own: list[str]) -> str:
+        match inline.kind:
+            case "text":
+                own.append(words := inline.text or "")
+                return f"~~{words}~~" if inline.style and inline.style.strike else words
+            case "link":
+                words, target = self._inlines(inline.content, own), inline.target
+                if target and target.kind != "anchor" and target.value != words:
+                    return f"{words} ({target.value})"
+                return words
+            case "image":
+                self.notes["pictures"] = ""
+                return f"[Image: {inline.alt}]" if inline.alt else "[Image]"
+            case "note_ref":
+                return f"[^{self._footnotes.get(inline.note_id or '', '?')}]"
+            case "line_break":
+                return "\n"
+            case "math":
+                return f"${inline.text}$"
+            case "checkbox":
+                return "[x]" if inline.checked else "[ ]"
+        return ""

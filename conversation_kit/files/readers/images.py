@@ -2,41 +2,84 @@
 
 from contextlib import suppress
 from io import BytesIO
+from math import ceil
 
 import pi_heif
 from PIL import Image, ImageCms, ImageOps
 
-from .base import MAX_MEGAPIXELS, MIB, Converted, Unreadable
+from .base import MAX_MEGAPIXELS, MIB, Converted, Notes, Unreadable
 
 SIDE = 2000
 PREVIEW_SIDE = 640
 #: Past this, a PNG is a photo and not a drawing or a screenshot.
 MAX_PNG_BYTES = 3 * MIB // 2
-PHOTOS = {"image/jpeg", "image/heic"}
+PHOTOS = {"image/jpeg", "image/heic", "image/avif"}
+FORMATS = ["PNG", "JPEG", "GIF", "WEBP", "AVIF", "HEIF", "TIFF"]
+#: Of one image, or pages of one scan.
+MAX_PIECES = 12
+#: So that a line of writing that one piece cuts is whole in the next.
+OVERLAP = 100
 
 pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # The limit below is lower.
 
 
 def read_image(data: bytes, original_type: str) -> Converted:
-    image: Image.Image = Image.open(BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP", "HEIF"])
-    # In whole megapixels, since a "50 MP" camera takes 8,192 by 6,144, which is 50.3.
-    if image.width * image.height // 1_000_000 > MAX_MEGAPIXELS:
-        raise Unreadable("pixels")
-    image = _scalable(image)
-    image.thumbnail((SIDE, SIDE), Image.Resampling.LANCZOS, reducing_gap=1.5)
-    image = _in_srgb(ImageOps.exif_transpose(image))
-    image.info = {}
-    lossless = b"" if original_type in PHOTOS else _png(image)
-    is_png = 0 < len(lossless) <= MAX_PNG_BYTES
-    converted = lossless if is_png else _jpeg(image)
-    image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    pieces, notes = _pieces(Image.open(BytesIO(data), formats=FORMATS))
+    lossless = [] if original_type in PHOTOS else [_png(piece) for piece in pieces]
+    is_png = 0 < sum(map(len, lossless)) <= MAX_PNG_BYTES * min(len(pieces), 3)
+    files = lossless if is_png else [_jpeg(piece) for piece in pieces]
+    (preview := pieces[0]).thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
     return Converted(
         original_type=original_type,
         media_type="image/png" if is_png else "image/jpeg",
-        data=converted,
-        preview=_png(image) if is_png else _jpeg(image),
+        data=b"".join(files),
+        length=len(files) if len(files) > 1 else 0,
+        piece_sizes=[len(file) for file in files],
+        preview=_png(preview) if is_png else _jpeg(preview),
+        notes=notes,
     )
+
+
+def _pieces(image: Image.Image) -> tuple[list[Image.Image], Notes]:
+    frames = getattr(image, "n_frames", 1)
+    if image.format == "TIFF" and frames > 1:  # A scan or a fax.
+        pages = []
+        for number in range(min(frames, MAX_PIECES)):
+            image.seek(number)
+            pages.append(_prepared(_checked(image).copy(), SIDE))
+        return pages, {"first_pages": MAX_PIECES} if frames > MAX_PIECES else {}
+    # A phone's JPEG has a second picture too, for its depth or its brightness.
+    notes: Notes = {"first_frame": ""} if frames > 1 and image.format != "MPO" else {}
+    short, long = sorted(_checked(image).size)
+    if long <= max(2.5 * short, 1.5 * SIDE):
+        return [_prepared(image, SIDE)], notes
+    # Shrunk to one square, a screenshot of a whole page would be a strip that nobody can read.
+    step, longest = SIDE - OVERLAP, MAX_PIECES * (SIDE - OVERLAP) + OVERLAP
+    image = _prepared(image, min(long * SIDE // short, longest))
+    width, height = image.size
+    pieces = [
+        image.crop((0, start, width, min(start + SIDE, height)))
+        if height > width
+        else image.crop((start, 0, min(start + SIDE, width), height))
+        for start in range(0, step * ceil((max(image.size) - OVERLAP) / step), step)
+    ]
+    return pieces, notes | {"pieces": len(pieces)} | ({"shrunk": ""} if long > longest else {})
+
+
+def _checked(image: Image.Image) -> Image.Image:
+    # In whole megapixels, since a "50 MP" camera takes 8,192 by 6,144, which is 50.3.
+    if image.width * image.height // 1_000_000 > MAX_MEGAPIXELS:
+        raise Unreadable("pixels")
+    return image
+
+
+def _prepared(image: Image.Image, side: int) -> Image.Image:
+    image = _scalable(image)
+    image.thumbnail((side, side), Image.Resampling.LANCZOS, reducing_gap=1.5)
+    image = _in_srgb(ImageOps.exif_transpose(image))
+    image.info = {}
+    return image
 
 
 def _scalable(image: Image.Image) -> Image.Image:

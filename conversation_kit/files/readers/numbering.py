@@ -1,34 +1,26 @@
-"""The numbers of a Word document's clauses, which Word works out only as it shows them."""
+"""The numbers of a Word document's clauses, which Word works out only as it shows them.
+
+anydoc counts headings straight through where their styles give the level: 1.2 comes out as 3.
+"""
 
 import re
 from collections import defaultdict
-from io import BytesIO
-from xml.etree.ElementTree import Element, SubElement, tostring
-from zipfile import ZipFile
-
-from defusedxml.ElementTree import fromstring
+from xml.etree.ElementTree import Element, SubElement
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-PARTS = DOCUMENT, NUMBERING, STYLES = "word/document.xml", "word/numbering.xml", "word/styles.xml"
+KEEP_SPACES = "{http://www.w3.org/XML/1998/namespace}space"
 ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
 ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 #: Beyond this, a number is written in digits whatever its format.
 MAX_SPELLED = 3999
 
 
-def with_numbers_written(data: bytes) -> bytes:
-    """Return the document with each paragraph's number as a part of its words."""
-    with ZipFile(BytesIO(data)) as old, ZipFile(rewritten := BytesIO(), "w") as new:
-        if not set(PARTS) <= set(old.namelist()):
-            return data
-        document, numbering, styles = (fromstring(old.read(part)) for part in PARTS)
-        lists = Lists(numbering, styles)
-        for paragraph in document.iter(f"{W}p"):
-            if label := lists.next_label(paragraph):
-                _write(label, paragraph)
-        for name in old.namelist():
-            new.writestr(name, tostring(document) if name == DOCUMENT else old.read(name))
-    return rewritten.getvalue()
+def write_numbers(document: Element, numbering: Element, styles: Element) -> None:
+    """Make each paragraph's number a part of its words."""
+    lists = Lists(numbering, styles)
+    for paragraph in document.iter(f"{W}p"):
+        if label := lists.next_label(paragraph):
+            _write(label, paragraph)
 
 
 class Lists:
@@ -64,7 +56,7 @@ class Lists:
 
         def number(place: re.Match[str]) -> str:
             outer = self._level(list_id, index := int(place[1]) - 1)
-            return _spelled(counts.setdefault(index, _start(outer)), _value(outer, "numFmt"))
+            return spelled(counts.setdefault(index, _start(outer)), _value(outer, "numFmt"))
 
         return re.sub(r"%(\d)", number, _value(level, "lvlText"))
 
@@ -93,7 +85,7 @@ def _start(level: Element | None) -> int:
     return int(_value(level, "start") or 0)
 
 
-def _spelled(number: int, number_format: str) -> str:
+def spelled(number: int, number_format: str) -> str:
     if not (0 < number <= MAX_SPELLED and number_format.endswith(("Letter", "Roman"))):
         return str(number)
     letters = ""
@@ -110,8 +102,9 @@ def _spelled(number: int, number_format: str) -> str:
 def _write(label: str, paragraph: Element) -> None:
     """Put the label first, and take the paragraph out of its list."""
     [settings, *_] = paragraph.findall(f"{W}pPr")
+    settings[:] = [setting for setting in settings if setting.tag != f"{W}numPr"]
     settings.insert(0, in_list := Element(f"{W}numPr"))
     for name in ["ilvl", "numId"]:
         SubElement(in_list, W + name, {f"{W}val": "0"})
     paragraph.insert(1, run := Element(f"{W}r"))
-    SubElement(run, f"{W}t").text = f"{label} "
+    SubElement(run, f"{W}t", {KEEP_SPACES: "preserve"}).text = f"{label} "

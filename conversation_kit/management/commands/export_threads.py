@@ -7,10 +7,12 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.db.models import QuerySet
 
+from conversation_kit.access import auditing
+from conversation_kit.conversations.backends import StoreFailed
 from conversation_kit.db.dates import midnight
+from conversation_kit.db.encryption import MissingKey
 from conversation_kit.management.progress import Progress, threads
 from conversation_kit.models import Thread
-from conversation_kit.storage.backends import StoreFailed
 from conversation_kit.transfer import exporting
 from conversation_kit.transfer.importing import find_user
 
@@ -37,12 +39,15 @@ class Command(BaseCommand):
                 draft = Path(folder, output.name)
                 draft.touch(mode=0o600)
                 with draft.open("wb") as file:
-                    for line in exporting.lines(chosen):
+                    for thread_id, line in exporting.lines(chosen):
+                        auditing.note_read(thread_id, None, "export")
                         file.write(line)
                         progress.add()
                 draft.replace(output)
         except OSError as error:
             raise CommandError(f"Nothing was written to {output}: {error.strerror}.") from error
+        except MissingKey as error:
+            raise CommandError(f"Nothing was written to {output}. {error}") from error
         except StoreFailed as error:
             raise CommandError(f"Nothing was written to {output}. {error}.") from error
         self.stdout.write(f"Exported {threads(progress.count)} to {output}.")

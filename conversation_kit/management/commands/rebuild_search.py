@@ -2,11 +2,11 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
+from conversation_kit.conversations.backends import get_backend
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.management.progress import Progress, threads
 from conversation_kit.models import Passage, Thread
 from conversation_kit.search import index
-from conversation_kit.storage.backends import get_backend
 
 
 class Command(BaseCommand):

@@ -36,9 +36,36 @@ export class Api {
     return this.#request("GET", `${this.threadUrl(threadId)}messages/?${query}`);
   }
 
+  async versionCounts(threadId) {
+    return (await this.#request("GET", `${this.threadUrl(threadId)}versions/`)).counts;
+  }
+
+  version(threadId, questionId, number, before) {
+    const query = new URLSearchParams(before ? { before } : {});
+    const url = `${this.messageUrl(threadId, questionId)}versions/${number}/?${query}`;
+    return this.#request("GET", url);
+  }
+
+  async waitingPrompt(threadId, runId) {
+    const url = `${this.threadUrl(threadId)}waiting/${inPath(runId)}/`;
+    return (await this.#request("GET", url)).prompt;
+  }
+
+  approval(threadId, id) {
+    return this.#request("GET", `${this.threadUrl(threadId)}approvals/${id}/`);
+  }
+
+  readForm(threadId, id, data) {
+    return this.#change("POST", `${this.threadUrl(threadId)}approvals/${id}/`, { data });
+  }
+
   rate(threadId, messageId, verdict) {
     const url = `${this.messageUrl(threadId, messageId)}feedback/`;
     return this.#change(verdict ? "PUT" : "DELETE", url, verdict);
+  }
+
+  async notes(ids) {
+    return (await this.#request("GET", `${this.base}attachments/?${this.#query({ ids })}`)).notes;
   }
 
   discard(attachment) {
@@ -68,9 +95,7 @@ export class Api {
   }
 
   messageUrl(threadId, messageId) {
-    const hex = (character) => `%${character.charCodeAt(0).toString(16)}`;
-    const escaped = encodeURIComponent(messageId).replace(/[.!~*'()]/g, hex);
-    return `${this.threadUrl(threadId)}messages/${escaped.replaceAll("%", "~")}/`;
+    return `${this.threadUrl(threadId)}messages/${inPath(messageId)}/`;
   }
 
   async #change(method, url, data) {
@@ -92,6 +117,13 @@ export class Api {
     if (!response.ok) throw refusal(response.status, content);
     return content;
   }
+}
+
+function inPath(id) {
+  const hex = (character) => `%${character.charCodeAt(0).toString(16)}`;
+  return encodeURIComponent(id)
+    .replace(/[.!~*'()]/g, hex)
+    .replaceAll("%", "~");
 }
 
 function refusal(status, content) {

@@ -8,13 +8,15 @@ export class Bookmark {
   #key;
   #isPage;
   #given;
+  #about;
 
-  /** `given` is the thread that the template tag names. */
-  constructor({ session, name, isPage, given }) {
+  /** `given` is the thread that the template tag names, and `about` its agent and subject. */
+  constructor({ session, name, isPage, given, about }) {
     this.#session = session;
     this.#key = `current:${name}`;
     this.#isPage = isPage;
     this.#given = given;
+    this.#about = about;
   }
 
   /** The id of the thread to open, if any. */
@@ -33,15 +35,22 @@ export class Bookmark {
     if (this.#isPage) history.pushState({}, "");
   }
 
-  save({ id, isNew, isUnused }) {
+  save({ id, isNew, isUnused, state }) {
     const { storage, canChat } = this.#session;
     if (!storage) return;
     const kept = isUnused ? "" : id;
     if (this.#isPage && canChat) this.#showInUrl(id, isNew, kept);
+    // The full page opens any thread, but the corner that shares its place is not for all of them.
+    if (this.#isPage && !isNew && !this.#isAbout(state.about)) return;
     // A chat that was never used leaves nothing behind, and so nothing to replace an account's.
     if (this.#given || !(kept || storage.tab.get(this.#key))) return;
     storage.tab.set(this.#key, kept);
     if (!document.hidden) storage.shared.set(this.#key, isNew ? null : id);
+  }
+
+  #isAbout(about) {
+    const { agent, subject } = this.#about;
+    return about && (!about.agent || (about.agent === agent && about.subject === subject));
   }
 
   // A new thread has no address yet, so only the history's entry knows of its draft.

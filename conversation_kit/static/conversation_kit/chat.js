@@ -5,15 +5,20 @@ import { Bookmark } from "./bookmark.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { addMessageActions } from "./message-actions.js";
-import { Notices } from "./notices.js";
+import { addNotices } from "./notices.js";
 import { Options } from "./options.js";
+import { PageContext } from "./page-context.js";
+import { PageEvents } from "./page-events.js";
+import { PageTools } from "./page-tools.js";
 import { Panel } from "./panel.js";
 import { Session } from "./session.js";
 import { Sidebar } from "./sidebar.js";
 import { Refused } from "./socket.js";
 import { PersonalStorage } from "./storage.js";
+import { tab } from "./tab.js";
 import { Threads } from "./threads.js";
 import { Unread } from "./unread.js";
+import { Versions } from "./versions.js";
 import { View } from "./view.js";
 
 class ConversationChat extends HTMLElement {
@@ -26,8 +31,29 @@ class ConversationChat extends HTMLElement {
   #sidebar;
   #options;
   #unread;
+  #pageContext;
+  #pageTools;
+  #context;
   /** Set from when the chat is first in view until it is taken off the page. */
   #running = null;
+
+  // `tools` is a plain property. Like it, `context` may have been set before this module ran.
+  constructor() {
+    super();
+    if (!Object.hasOwn(this, "context")) return;
+    this.#context = this.context;
+    delete this.context;
+  }
+
+  /** What goes with each prompt: an object, or a function that returns one. */
+  get context() {
+    return this.#context === undefined ? JSON.parse(this.dataset.context || "null") : this.#context;
+  }
+
+  set context(context) {
+    this.#context = context;
+    this.#pageContext?.draw();
+  }
 
   /** The id of the current thread, or null until the chat has been opened. */
   get threadId() {
@@ -62,6 +88,7 @@ class ConversationChat extends HTMLElement {
     this.#built ??= this.#build();
     await this.#built;
     if (!this.isConnected) return;
+    this.#view.listenAround(true);
     if (this.#panel.isOpen) this.#start();
     // Even a closed chat has to notice that what is stored is somebody else's.
     else if (!PersonalStorage.isEmpty) this.#session.follow();
@@ -71,6 +98,7 @@ class ConversationChat extends HTMLElement {
     this.#running?.abort();
     this.#running = null;
     this.#threads?.close();
+    this.#view?.listenAround(false);
   }
 
   get #mode() {
@@ -91,11 +119,12 @@ class ConversationChat extends HTMLElement {
   }
 
   async #build() {
-    const name = this.#storageName;
     const root = this.attachShadow({ mode: "open" });
     root.append(document.importNode(this.querySelector("template").content, true));
     await Promise.all([...root.querySelectorAll('link[rel="stylesheet"]')].map(loaded));
     this.toggleAttribute("ready", true);
+    // Only now: a library that swaps the page's content adds this chat before it removes the last.
+    const name = this.#storageName;
 
     const { url, agent, subject, thread: given, maxFiles, maxFileBytes } = this.dataset;
     const query = (values) => queryString({ agent, subject, ...values });
@@ -103,16 +132,24 @@ class ConversationChat extends HTMLElement {
       `${this.dataset.socketUrl}${id}/?${query({ html: 1, language: this.lang })}`;
     const isPage = this.#mode === "page";
     const session = Session.at(`${url}session/`);
-    const threads = new Threads({ session, name, socketUrl, model: () => this.#options.model });
+    const threads = new Threads({ session, name, socketUrl, complete: (f) => this.#complete(f) });
     const view = new View(root, () => threads.current);
     const chat = { view, session, threads, api: new Api(url, session, query) };
 
     this.#session = session;
     this.#threads = threads;
-    this.#bookmark = new Bookmark({ session, name, isPage, given });
+    this.#bookmark = new Bookmark({
+      session,
+      name,
+      isPage,
+      given,
+      about: { agent: agent || "default", subject },
+    });
     this.#panel = new Panel(view, name, (byLauncher) => this.#opened(byLauncher));
     this.#view = view;
     this.#options = new Options(chat, agent || "default");
+    this.#pageContext = new PageContext(chat, this.#options);
+    this.#pageTools = new PageTools(chat, this.#options);
     const composer = new Composer(chat, { files: +maxFiles, bytes: +maxFileBytes });
     const conversation = new Conversation(chat, { isPage });
     // Only the full page lists every agent's threads.
@@ -127,17 +164,29 @@ class ConversationChat extends HTMLElement {
         if (match) view.attempt(() => conversation.showMatch(match));
       },
     });
-    new Notices(chat);
+    new Versions(chat);
+    new PageEvents(chat);
+    addNotices(chat);
     addMessageActions(chat, composer);
     view.on({ new: () => this.#go(null) });
     threads.addEventListener("change", () => this.#bookmark.save(threads.current));
+  }
+
+  #complete(frame) {
+    tab.set(`asked ${frame.runId}`, true);
+    return {
+      ...frame,
+      tools: this.#pageTools.offered,
+      // Without them, the server goes on with those of the question.
+      model: frame.resume || frame.results ? undefined : this.#options.model,
+      context: "prompt" in frame && !frame.contextOf ? this.#pageContext.read() : undefined,
+    };
   }
 
   #opened(byLauncher) {
     const { ids } = this.#unread;
     this.#start();
     if (byLauncher && ids.length && !ids.includes(this.threadId)) this.#go(ids[0]);
-    this.#unread.look();
   }
 
   #start() {

@@ -74,9 +74,9 @@ export class Composer {
 
   #submit() {
     const thread = this.#threads.current;
-    const { draft } = thread;
-    if (draft.files.some((file) => !file.id)) throw new Refused("still-uploading");
-    if (!canSend(thread)) return;
+    const { draft, obstacle } = thread;
+    if (isBlank(draft)) return;
+    if (obstacle) throw new Refused(obstacle);
     this.#disarmStop();
     thread.update({ draft: draft.aside ?? BLANK_DRAFT });
     thread.ask(draft);
@@ -99,14 +99,9 @@ export class Composer {
     this.#view.find(".editing").hidden = !draft.replace;
 
     const focused = this.#view.root.activeElement;
-    this.#send.ariaDisabled = !canSend(thread);
+    this.#send.ariaDisabled = isBlank(draft) || thread.obstacle === "still-answering";
     this.#send.hidden = activity !== "idle" && isBlank(draft);
     this.#stop.hidden = activity === "idle";
     if (focused?.hidden) this.#view.focusComposer();
   }
-}
-
-// A new prompt can wait its turn, and an edit cannot.
-function canSend({ draft, activity }) {
-  return !isBlank(draft) && (activity === "idle" || !draft.replace);
 }

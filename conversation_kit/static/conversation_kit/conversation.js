@@ -1,11 +1,13 @@
 // The current thread on screen: its messages, what is on its way, and the buttons that start runs.
 
 import { onCardPrompt } from "./activities.js";
+import { Approvals } from "./approvals.js";
 import { markWords } from "./marks.js";
+import { Message } from "./message.js";
 import { PendingPrompts } from "./pending-prompts.js";
 import { Scroller } from "./scroller.js";
 import { Transcript } from "./transcript.js";
-import { whenSeen } from "./view.js";
+import { oncePerDoubleTap, whenSeen } from "./view.js";
 
 const SLOW_MS = 10_000;
 
@@ -14,6 +16,7 @@ export class Conversation {
   #api;
   #threads;
   #scroller;
+  #approvals;
   #defaultTitles;
   #transcript;
   /** The newest page, while its HTML is still arriving. */
@@ -21,28 +24,30 @@ export class Conversation {
   #loadingOlder = null;
   /** What a search found in a thread that is not drawn yet. */
   #match = null;
-  #runError = null;
   /** The answer as it was read out. A redraw may show that the agent withdrew it. */
   #announced = null;
   #slowTimer;
   #isSlow = false;
 
-  constructor({ view, api, threads }, { isPage }) {
+  constructor({ view, api, threads, session }, { isPage }) {
     this.#view = view;
     this.#api = api;
     this.#threads = threads;
     this.#scroller = new Scroller(view);
     this.#defaultTitles = { bar: view.find("#title").textContent, tab: isPage && document.title };
+    this.#approvals = new Approvals({ view, api, threads, session }, () => {
+      view.focusComposer();
+      this.#scroller.follow();
+    });
     threads.addEventListener("open", () => this.#reset());
     threads.addEventListener("change", () => this.#draw());
     threads.addEventListener("frame", ({ detail }) => this.#receive(detail));
-    new PendingPrompts({ view, threads }, () => this.#scroller.follow());
+    new PendingPrompts({ view, api, threads }, () => this.#scroller.follow());
     whenSeen(view.find(".older"), () => view.attempt(() => this.#loadOlder()));
     onCardPrompt(view.find(".messages"), (prompt) => view.attempt(() => this.#choose(prompt)));
     view.on({
-      approve: (button) => this.#decide(button, true),
-      deny: (button) => this.#decide(button, false),
       regenerate: (button) => this.#regenerate(button),
+      "ask-again": oncePerDoubleTap((button) => this.#askAgain(button.closest(".ending"))),
       continue: () => this.#continue(),
       older: () => this.#loadOlder(),
     });
@@ -58,8 +63,10 @@ export class Conversation {
   }
 
   #reset() {
-    this.#transcript = new Transcript(this.#view, this.#api, this.#threads.current.id);
-    this.#page = this.#loadingOlder = this.#match = this.#runError = this.#announced = null;
+    this.#transcript = new Transcript(this.#view, this.#api, this.#threads.current.id, {
+      approvals: this.#approvals,
+    });
+    this.#page = this.#loadingOlder = this.#match = this.#announced = null;
     this.#view.find(".older").hidden = true;
     this.#scroller.follow();
     this.#noteProgress();
@@ -102,28 +109,33 @@ export class Conversation {
     this.#scroller.follow();
   }
 
+  // Where a retry would take later messages with it, the question is put once more, at the end.
+  async #askAgain(ending) {
+    const isAbove = (row) => row.compareDocumentPosition(ending) & Node.DOCUMENT_POSITION_FOLLOWING;
+    const find = () =>
+      [...this.#view.find(".messages").querySelectorAll(".user")].findLast(isAbove);
+    const question = await this.#findInPages(find);
+    if (!question) return;
+    const { id, text } = Message.containing(question);
+    this.#choose(text || this.#view.word("again"), id);
+  }
+
   #continue() {
     const thread = this.#threads.current;
     this.#view.focusComposer();
     if (thread.activity === "idle") thread.ask({ prompt: this.#view.word("continue"), files: [] });
   }
 
-  #choose(prompt) {
+  #choose(prompt, contextOf) {
     this.#view.focusComposer();
-    this.#threads.current.ask({ prompt, files: [] });
-  }
-
-  #decide(button, approved) {
-    this.#view.focusComposer();
-    this.#threads.current.decide(button.closest(".approval").dataset.interrupt, approved);
-    this.#scroller.follow();
+    this.#threads.current.ask({ prompt, files: [], contextOf });
   }
 
   #receive(frame) {
     if (frame.type === "thread") this.#page = { ...frame, html: {} };
     else if (!this.#page) this.#transcript.keepingFocus(() => this.#follow(frame));
     else if (frame.type === "ready") {
-      this.#page.ratings = frame.ratings;
+      Object.assign(this.#page, { ratings: frame.ratings, comments: frame.comments });
       // A live run's question comes with its start, and must not vanish until then.
       if (!(frame.live && this.#transcript.isDrawn)) this.#redraw(this.#page);
     } else if (frame.type === "RUN_STARTED") {
@@ -142,31 +154,27 @@ export class Conversation {
       this.#view.find(".older").hidden = !transcript.older;
       this.#draw();
     });
-    // A regeneration that failed leaves the old answer, and so no trace of its error.
-    const isShown = this.#view.find(".messages > .ending:last-child");
-    if (this.#runError && !isShown) this.#threads.current.addError(this.#runError);
     if ((this.#announced ?? transcript.lastAnswer) !== transcript.lastAnswer)
       this.#announceAnswer();
-    this.#runError = this.#announced = null;
+    this.#announced = null;
     if (this.#match) this.#view.attempt(() => this.showMatch(this.#match));
   }
 
   #follow(event) {
     const view = this.#view;
-    if (["pong", "queue", "queued", "refused", "title", "handover"].includes(event.type)) return;
+    if (!/^[A-Z]|^html$/.test(event.type)) return;
     this.#transcript.apply(event);
     this.#noteProgress();
-    this.#runError = event.type === "RUN_ERROR" && !event.willRetry ? event : null;
     if (event.type === "RUN_STARTED") {
       this.#announced = null;
-      if (!this.#threads.current.handover.state) view.announce(view.word("answering"));
-    } else if (event.type === "RUN_FINISHED" || this.#runError) this.#announceAnswer();
-    const options = { detail: event, bubbles: true, composed: true };
-    view.root.host.dispatchEvent(new CustomEvent("conversation-event", options));
+      if (!this.#threads.current.state.isWithPerson) view.announce(view.word("answering"));
+    } else if (event.type.startsWith("RUN_") && !event.willRetry) this.#announceAnswer();
   }
 
   #announceAnswer() {
-    const notice = this.#view.find(".messages > .ending:last-child span, .approval p");
+    const notice = this.#view.find(
+      ".messages > .ending:last-child span, .messages > :not([data-later]) .approval p",
+    );
     this.#announced = this.#transcript.lastAnswer;
     this.#view.announce(`${this.#announced}\n${notice?.textContent ?? ""}`.trim());
   }

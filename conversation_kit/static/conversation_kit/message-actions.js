@@ -18,14 +18,13 @@ export function addMessageActions({ view, api, threads }, composer) {
     const rating = button.ariaPressed === "true" ? null : button.value;
     const { prompt } = thread.draft;
     await api.rate(thread.id, message.id, rating && { rating });
-    message.showRating(rating);
-    if (!rating) message.comment = "";
+    message.showFeedback({ rating });
     const hasMovedOn = thread !== threads.current || thread.draft.prompt !== prompt;
     if (!rating || hasMovedOn) return;
-    await view.ask("comment", message.comment, async (comment) => {
-      if (!comment && !message.comment) return;
-      message.comment = comment;
+    await view.ask("comment", "", async (comment) => {
+      if (!comment.trim()) return;
       await api.rate(thread.id, message.id, { rating, comment });
+      message.showFeedback({ rating, comment: comment.trim() });
     });
   }
 

@@ -9,8 +9,6 @@ export class Message {
   #view;
   /** The words as they were written, for copying and editing. */
   text = "";
-  /** What was last written about it with a rating. */
-  comment = "";
 
   static containing(element) {
     return byElement.get(element.closest(".user, .assistant"));
@@ -34,7 +32,8 @@ export class Message {
     else this.words.append(words);
   }
 
-  showRating(rating) {
+  showFeedback({ rating, comment = "" } = {}) {
+    this.element.querySelector(".comment")?.replaceChildren(comment);
     for (const button of this.element.querySelectorAll('[data-action="rate"]')) {
       button.ariaPressed = button.value === rating;
     }

@@ -12,6 +12,7 @@ export class Options {
   #forNewThreads = null;
   #latestRequest = 0;
   #hasFailed = false;
+  #warned = new Set();
 
   constructor(chat, agent) {
     const { view, session, threads } = chat;
@@ -38,6 +39,16 @@ export class Options {
   get model() {
     if (!this.#offered) return this.#remembered ?? undefined;
     return this.#picker.hidden ? undefined : this.#picker.value;
+  }
+
+  /** Whether the assistant takes the page's "context" or "tools". Undefined until that is known. */
+  accepts(what) {
+    const isAccepted = this.#offered?.accepts[what];
+    if (isAccepted === false && !this.#warned.has(what)) {
+      this.#warned.add(what);
+      console.warn(`chat.${what} is ignored. Set accept_client_${what} = True on the Assistant.`);
+    }
+    return isAccepted;
   }
 
   /** They depend on who is here. */
@@ -69,6 +80,7 @@ export class Options {
     if (isNew) this.#forNewThreads = offered;
     this.#offered = offered;
     this.#draw();
+    threads.current?.update(); // None, if the chat has been taken off the page meanwhile.
   }
 
   #draw() {

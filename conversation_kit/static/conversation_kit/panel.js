@@ -1,4 +1,4 @@
-// What opens and closes: the corner widget's panel, and the sidebar, which covers a narrow chat.
+// What opens and closes: the corner's or the dock's panel, and the sidebar, which covers a narrow chat.
 
 import { BrowserStorage } from "./storage.js";
 
@@ -17,7 +17,8 @@ export class Panel {
 
   constructor(view, name, onOpen) {
     this.#view = view;
-    this.#name = name;
+    // A page has one dock, which stays open also where the next page's is about something else.
+    this.#name = view.root.host.matches('[mode="dock"]') ? "dock" : name;
     this.#element = view.find(".panel");
     this.#launcher = view.find(".launcher");
     this.#onOpen = onOpen;
@@ -61,14 +62,14 @@ export class Panel {
   #stayOpenAcrossPages() {
     const restore = () => this.#show(Boolean(openPanels.get(this.#name)));
     restore();
-    addEventListener("pageshow", ({ persisted }) => {
-      if (!persisted || !this.#element.isConnected) return;
+    this.#view.around(window, "pageshow", ({ persisted }) => {
+      if (!persisted) return;
       restore();
       if (this.isOpen) this.#onOpen();
     });
     // On a phone the panel would hide the page that a link in it leads to.
     this.#view.find(".messages").addEventListener("click", ({ target }) => {
-      const isFullScreen = getComputedStyle(this.#element).position === "fixed";
+      const isFullScreen = this.#element.offsetWidth >= document.documentElement.clientWidth;
       if (isFullScreen && target.closest("a[href]:not([target], [download], [href^='#'])"))
         this.close();
     });
@@ -76,6 +77,7 @@ export class Panel {
 
   #show(isOpen) {
     this.#element.hidden = !isOpen;
+    this.#view.root.host.toggleAttribute("open", isOpen);
     this.#launcher.ariaExpanded = isOpen;
     openPanels.set(this.#name, isOpen || null);
   }

@@ -11,15 +11,22 @@ export class PendingPrompts {
   #bubbles = new Map();
 
   /** `onSent` is called when one of this tab's own appears. */
-  constructor({ view, threads }, onSent) {
+  constructor({ view, api, threads }, onSent) {
     this.#view = view;
     this.#threads = threads;
     this.#onSent = onSent;
     threads.addEventListener("change", () => this.#draw());
     view.on({
-      withdraw: oncePerDoubleTap((button) => {
-        threads.current.withdraw(button.closest(".user").dataset.run);
+      promote: oncePerDoubleTap((button) => {
+        threads.current.promote(button.closest(".user").dataset.run);
         view.focusComposer();
+      }),
+      withdraw: oncePerDoubleTap(async (button) => {
+        const [thread, id] = [threads.current, button.closest(".user").dataset.run];
+        const { prompt, clipped } = thread.waiting.find(({ runId }) => runId === id);
+        view.focusComposer();
+        // First, since the server keeps no copy of what is withdrawn.
+        thread.withdraw(id, clipped ? await api.waitingPrompt(thread.id, id) : prompt);
       }),
     });
   }
@@ -40,7 +47,10 @@ export class PendingPrompts {
     for (const prompt of prompts.values()) {
       const isNew = !this.#bubbles.has(prompt.runId);
       const bubble = isNew ? this.#make(prompt) : this.#bubbles.get(prompt.runId);
-      bubble.querySelector(".waiting").hidden = Boolean(prompt.isSending);
+      const status = bubble.querySelector(".waiting");
+      status.hidden = Boolean(prompt.isSending);
+      status.dataset.command = prompt.command ?? "";
+      status.firstElementChild.textContent = this.#view.word(`waiting-${prompt.command ?? "turn"}`);
       // The one that is about to be answered goes above the sign of work, and the rest below.
       const isNext = !previous && prompt.isSending && activity !== "answering";
       const list = this.#view.find(isNext ? ".sending" : ".queue");

@@ -6,11 +6,13 @@ import { PersonalStorage } from "./storage.js";
 
 const ANSWER_MS = 15_000;
 const RETRY_MS = 3000;
+const THREADS = "threads";
 
 /**
  * Dispatches "enter" when somebody is known, and "leave" when what is on screen must go. A guest
  * who signs in enters again without leaving. "sign-out" comes first if the person has gone, and
- * not only the page.
+ * not only the page. "threads" says that another tab or chat has changed the list of threads.
+ * "status" has the HTTP status of each check, or 0 if there was no answer.
  */
 export class Session extends EventTarget {
   static #byUrl = new Map();
@@ -20,6 +22,8 @@ export class Session extends EventTarget {
   /** Null while the state is unknown. */
   storage = null;
   csrfHeaders = {};
+  /** Whether this guest was signed in until the page last asked. */
+  hasLapsed = false;
   #url;
   #otherTabs = null;
   #request = null;
@@ -46,12 +50,21 @@ export class Session extends EventTarget {
     const { signal } = this.#abort;
     const refresh = () => this.#refresh();
     this.#otherTabs = new BroadcastChannel(this.#url);
-    this.#otherTabs.onmessage = ({ data }) => data === this.storage?.name || refresh();
+    this.#otherTabs.onmessage = ({ data }) => {
+      if (data === THREADS) this.dispatchEvent(new Event(THREADS));
+      else if (data !== this.storage?.name) refresh();
+    };
     addEventListener("focus", refresh, { signal });
     addEventListener("online", refresh, { signal });
     document.addEventListener("visibilitychange", () => document.hidden || refresh(), { signal });
     addEventListener("pagehide", () => this.#suspend(), { signal });
     refresh();
+  }
+
+  /** Have every list of threads in this browser load again, but that of `source`. */
+  announceThreads(source) {
+    this.#otherTabs?.postMessage(THREADS);
+    this.dispatchEvent(new CustomEvent(THREADS, { detail: source }));
   }
 
   /** Resolves once it is known who is here. */
@@ -89,6 +102,7 @@ export class Session extends EventTarget {
   async #ask() {
     const signal = AbortSignal.any([this.#abort.signal, AbortSignal.timeout(ANSWER_MS)]);
     const response = await fetch(this.#url, { signal }).catch(() => Response.error());
+    this.dispatchEvent(new CustomEvent("status", { detail: response.status }));
     const content = await response.json().catch(() => null);
     if (signal.aborted || !(content?.owner || content?.visitor)) throw new Refused("unreachable");
     const { owner, visitor, csrfHeader, csrfToken } = content;
@@ -101,6 +115,7 @@ export class Session extends EventTarget {
 
   // `visitor` names a session from before its sign-in until its sign-out.
   #enter(state, owner, visitor) {
+    this.hasLapsed = this.state === "user" && state === "guest";
     if (this.storage && this.storage.name !== visitor) {
       this.dispatchEvent(new Event("sign-out"));
       this.#leave();
@@ -109,7 +124,7 @@ export class Session extends EventTarget {
     this.storage = new PersonalStorage(owner || visitor);
     if (owner && visitor) this.storage.adopt(new PersonalStorage(visitor));
     // A session may have merely expired, so drafts wait, unseen, for whoever signs in next.
-    if (this.canChat) this.storage.removeOthers();
+    if (state === "user") this.storage.removeOthers();
     this.#otherTabs?.postMessage(this.storage.name);
     this.dispatchEvent(new Event("enter"));
   }

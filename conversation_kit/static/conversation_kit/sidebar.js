@@ -14,13 +14,14 @@ export class Sidebar {
   #listed = null;
   #older = null;
   #latestRequest = 0;
-  #hasFailed = false;
+  /** Why the list could not be loaded, if it could not. */
+  #failure = null;
   /** What the list shows, as JSON, so that it is redrawn only when that changes. */
   #drawn = "";
 
   /** `options` has the `agent` to list, what is `unread`, `linkTo(id)`, and `choose(thread)`. */
   constructor(chat, options) {
-    const { view, threads } = chat;
+    const { view, session, threads } = chat;
     this.#chat = chat;
     this.#options = options;
     this.#list = view.find(".threads ul");
@@ -40,14 +41,24 @@ export class Sidebar {
     threads.addEventListener("change", () => this.#draw());
     options.unread.addEventListener("change", () => threads.current && this.#draw());
     options.unread.addEventListener("news", () => threads.current && this.refresh());
-    threads.addEventListener("accepted", () => this.refresh());
+    threads.addEventListener("accepted", () => session.announceThreads());
+    view.around(session, "threads", ({ detail }) => {
+      if (detail !== this && threads.current) this.refresh();
+    });
+    // Another device may have changed it. A reader who has paged on is left where they are.
+    view.around(document, "visibilitychange", () => {
+      if (!document.hidden && threads.current && !view.find(".threads").scrollTop) this.refresh();
+    });
     threads.addEventListener("gone", () => this.refresh());
     threads.addEventListener("frame", ({ detail }) => {
-      if (detail.type === "title" || (detail.type === "ready" && this.#hasFailed)) this.refresh();
+      if (detail.type === "title" || (detail.type === "ready" && this.#failure)) this.refresh();
       if (detail.type === "RUN_STARTED" && !this.#listed?.has(threads.current.id)) this.refresh();
+      // A thread moves up as its run is stored.
+      const hasEnded = detail.type === "RUN_FINISHED" || detail.type === "RUN_ERROR";
+      if (hasEnded && this.#listed?.keys().next().value !== threads.current.id) this.refresh();
     });
-    const more = () => (this.#hasFailed || this.#older) && this.refresh(this.#older ?? "");
-    whenSeen(view.find(".more"), () => this.#hasFailed || more());
+    const more = () => (this.#failure || this.#older) && this.refresh(this.#older ?? "");
+    whenSeen(view.find(".more"), () => this.#failure || more());
     view.on({
       more,
       rename: (button) => this.#rename(this.#threadOf(button)),
@@ -58,7 +69,7 @@ export class Sidebar {
   clear() {
     this.#latestRequest++;
     this.#listed = this.#older = null;
-    this.#hasFailed = false;
+    this.#failure = null;
     this.#search.value = "";
   }
 
@@ -68,9 +79,13 @@ export class Sidebar {
     if (!session.canChat) return;
     const request = ++this.#latestRequest;
     const query = { q: this.#search.value.trim(), before, agent: this.#options.agent };
-    const page = await api.threads(query).catch(() => null);
+    const { page, failure } = await api.threads(query).then(
+      (page) => ({ page }),
+      (failure) => ({ failure }),
+    );
     if (request !== this.#latestRequest || !threads.current) return;
-    this.#hasFailed = !page;
+    this.#failure = failure;
+    if (failure?.code === "invalid") this.#listed = null; // The search itself is at fault.
     if (!before) this.#older = null;
     if (page) {
       if (!before) this.#listed = new Map();
@@ -99,9 +114,12 @@ export class Sidebar {
     const listed = [...(this.#listed?.values() ?? [])].map((thread) => ({
       ...thread,
       period: this.#periodOf(new Date(thread.updatedAt)),
-      note:
-        thread.match?.excerpt ??
-        (unsent.some(({ id }) => id === thread.id) ? view.word("unsent") : ""),
+      note: [
+        !view.root.host.dataset.subject && thread.subject,
+        thread.match?.excerpt ?? (unsent.some(({ id }) => id === thread.id) && view.word("unsent")),
+      ]
+        .filter(Boolean)
+        .join(" · "),
     }));
     return [...local.reverse(), ...listed];
   }
@@ -127,10 +145,12 @@ export class Sidebar {
       row.firstElementChild.ariaCurrent = row.dataset.id === threads.current.id ? "page" : null;
       row.querySelector(".unread").hidden = !this.#options.unread.ids.includes(row.dataset.id);
     }
-    view.find(".more").hidden = !this.#older && !this.#hasFailed;
+    const isRefused = this.#failure?.code === "invalid";
+    view.find(".more").hidden = !this.#older && (!this.#failure || isRefused);
     const none =
       this.#listed && !rows.length && (this.#search.value.trim() ? "no-matches" : "no-chats");
-    view.setText(".nothing", view.word(this.#hasFailed ? "no-list" : none) ?? "");
+    const why = isRefused ? this.#failure.message : view.word(this.#failure ? "no-list" : none);
+    view.setText(".nothing", why ?? "");
   }
 
   #row({ id, title, note, isLocal, allowDelete = true }) {
@@ -185,6 +205,7 @@ export class Sidebar {
       const { title } = await api.rename(id, text);
       Object.assign(this.#listed?.get(id) ?? {}, { title });
       threads.current.update(id === threads.current.id && { title });
+      this.#chat.session.announceThreads(this);
     });
   }
 
@@ -195,6 +216,7 @@ export class Sidebar {
       await threads.remove(id, async () => {
         if (!isLocal) await api.remove(id);
         this.#listed?.delete(id);
+        this.#chat.session.announceThreads(this);
       });
     });
     if (isDeleted) this.#search.focus();

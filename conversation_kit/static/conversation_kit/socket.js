@@ -77,7 +77,12 @@ export class ChatSocket extends EventTarget {
 
   /** Say that the thread has been seen, which clears its unread mark. */
   markRead() {
-    this.#write(JSON.stringify({ type: "read" }));
+    this.tell({ type: "read" });
+  }
+
+  /** Send a frame that starts no run. It is lost if the socket is not open. */
+  tell(frame) {
+    this.#write(JSON.stringify(frame));
   }
 
   close() {
@@ -138,7 +143,7 @@ export class ChatSocket extends EventTarget {
     this.#enter("open");
   }
 
-  #acknowledge({ runId, code, message, decision }) {
+  #acknowledge({ type, runId, code, message, ...details }) {
     const request = this.#unacknowledged.get(runId);
     if (!request) return;
     if (code === "unavailable" && ++request.tries < UNAVAILABLE_TRIES) {
@@ -147,8 +152,8 @@ export class ChatSocket extends EventTarget {
       return;
     }
     this.#unacknowledged.delete(runId);
-    if (!code || code === "duplicate") request.resolve(runId);
-    else request.reject(Object.assign(new Refused(code, message), { decision }));
+    if (type !== "refused" || code === "duplicate") request.resolve(runId);
+    else request.reject(Object.assign(new Refused(code, message), details));
   }
 
   #write(text) {

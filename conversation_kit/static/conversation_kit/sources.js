@@ -70,9 +70,3 @@ export class Sources {
 export function isLinkable(url) {
   return /^(https?:\/\/|\/)/i.test(url);
 }
-
-/** An answer also has the web pages that it cites among its files. */
-export function isCitedPage({ source }, api) {
-  const isElsewhere = source.type === "url" && !source.value.startsWith(api.base);
-  return isElsewhere && source.mimeType === "text/html";
-}

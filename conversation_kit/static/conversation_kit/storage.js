@@ -56,7 +56,9 @@ export class PersonalStorage {
   /** Take over what the same person kept under an earlier name. */
   adopt(earlier) {
     for (const area of ["tab", "shared"]) {
-      for (const key of earlier[area].keys()) this[area].set(key, earlier[area].get(key));
+      for (const key of earlier[area].keys()) {
+        this[area].set(key, earlier[area].get(key) || this[area].get(key));
+      }
     }
   }
 

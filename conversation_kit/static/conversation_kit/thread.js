@@ -1,15 +1,15 @@
-// All that the page knows of one thread, and the only place where that changes. It draws nothing.
-// It outlives its time on screen, so a late reply finds the thread that asked for it.
+// What this tab has asked of one thread and written for it. With what the server has said, that
+// gives all that the page shows. It draws nothing, and outlives its time on screen, so that a late
+// reply finds the thread that asked for it.
 
 import { allFiles, BLANK_DRAFT, isBlank, joinDrafts, withoutFile } from "./draft.js";
-import { RunState } from "./run-state.js";
 import { ChatSocket, newId, Refused } from "./socket.js";
+import { ThreadState } from "./thread-state.js";
 
 // These end the socket and not the request, which is sent again on the next one.
 const SOCKET_ENDINGS = ["closed", "signed-out", "gone"];
-// After these, all that is live or waiting is known.
-const SETTLING_FRAMES = ["ready", "queue", "RUN_STARTED", "RUN_FINISHED", "RUN_ERROR"];
-const CHANGING_FRAMES = [...SETTLING_FRAMES, "thread", "title", "queued", "handover"];
+// Only the transcript shows these, unless one ends a wait for a later attempt.
+const CONTENT_FRAMES = /^(?!RUN_)[A-Z_]+$|^html$|^pong$/;
 // A sign-in closes a guest's socket a moment before the browser has the new cookie.
 const SIGN_IN_MS = 1000;
 const RETRY_MS = 1500;
@@ -18,12 +18,26 @@ const RETRY_MS = 1500;
 export class Thread extends EventTarget {
   title = "";
   draft = BLANK_DRAFT;
+  /** Why this tab's latest action failed. One with a `question` holds until the next is asked. */
   errors = [];
+  state = new ThreadState();
   /** What the server has not acknowledged, in order: `{ frame, draft }`. */
   requests = [];
+  /** Those that it has, until they are over. Their words may yet come back. */
+  #accepted = [];
+  /** Stops, withdrawals and promotions, until the server has done them: `{ type, runId, draft }`. */
+  #commands = [];
+  /** Those that have been sent over this connection. */
+  #told = new WeakSet();
+  /** How to settle the promise of each request, by run id. */
+  #promises = new Map();
+  /** The ids of the prompts that have been sent or seen waiting, in order. */
+  #order = new Set();
+  /** The draft as it was before words came back to it, and those words. */
+  #returned = null;
   #session;
   #socketUrl;
-  #model;
+  #complete;
   #storageKey;
   #socket = null;
   #isShown = false;
@@ -31,41 +45,37 @@ export class Thread extends EventTarget {
   #hasBeenOpen = false;
   /** Whether the server would not even begin it, as when its subject is not theirs. */
   #isBarred = false;
-  #run = new RunState();
-  /** The ids of the requests that were stopped or withdrawn, until the server has done it. */
-  #stops = [];
-  /** An edit that is being answered: `{ runId, draft }`. The server keeps it only if that works. */
-  #edit = null;
-  /** How to settle the promise of each request, by run id. */
-  #promises = new Map();
-  /** The files of this tab's prompts that have waited, by run id. The server only counts them. */
-  #queuedFiles = new Map();
 
-  /** `isNew` means that the server has not stored it. */
-  constructor({ id, isNew, session, socketUrl, model, storageKey }) {
+  /** `isNew` means that the server has not stored it. `complete` adds the chat's part to a request. */
+  constructor({ id, isNew, session, socketUrl, complete, storageKey }) {
     super();
     this.id = id;
     this.isNew = isNew;
     this.#session = session;
     this.#socketUrl = socketUrl;
-    this.#model = model;
+    this.#complete = complete;
     this.#storageKey = storageKey;
   }
 
   /** One of idle, sending, answering, resuming and stopping. */
   get activity() {
-    if (this.#stops.includes(this.#activeId)) return "stopping";
-    if (this.#run.isLive) return this.#run.isResuming ? "resuming" : "answering";
+    if (this.#command("stop", this.#activeId)) return "stopping";
+    if (this.state.isLive) return this.state.isResuming ? "resuming" : "answering";
     return this.requests.length ? "sending" : "idle";
   }
 
-  /** The prompts that the server has, and that wait their turn. */
+  /** The prompts that wait their turn. One that is on its way out has the `command` for that. */
   get waiting() {
-    return this.#run.waiting.filter(({ runId }) => !this.#stops.includes(runId));
-  }
-
-  get handover() {
-    return this.#run.handover;
+    const prompts = new Map(this.state.waiting.map((prompt) => [prompt.runId, prompt]));
+    for (const { frame, draft } of this.#accepted) {
+      const { runId, prompt } = frame;
+      if (!this.state.isWaiting(runId)) continue;
+      prompts.set(runId, { runId, prompt, files: draft.files.length });
+    }
+    return [...prompts.values()].map((prompt) => ({
+      ...prompt,
+      command: this.#commands.findLast(({ runId }) => runId === prompt.runId)?.type,
+    }));
   }
 
   /** One of connecting, open, reconnecting, signed-out and barred. */
@@ -75,6 +85,20 @@ export class Thread extends EventTarget {
     return ["open", "reconnecting"].includes(this.#socket?.state)
       ? this.#socket.state
       : "connecting";
+  }
+
+  /** The errors that are about the thread as it is now. */
+  get problems() {
+    const { question } = this.state;
+    return this.errors.filter(
+      (error) => !(error.question && question) || error.question === question,
+    );
+  }
+
+  /** Why the draft cannot be sent just now, if it cannot. A prompt can wait its turn; an edit not. */
+  get obstacle() {
+    if (this.draft.files.some((file) => !file.id)) return "still-uploading";
+    return this.draft.replace && this.activity !== "idle" ? "still-answering" : null;
   }
 
   /** Whether it holds anything that only this tab has. */
@@ -97,8 +121,8 @@ export class Thread extends EventTarget {
     this.isNew = saved.isNew;
     this.draft = joinDrafts(saved.draft, this.draft);
     this.requests.unshift(...saved.requests);
-    this.#stops = saved.stops;
-    this.#edit = saved.edit;
+    this.#accepted = saved.accepted ?? [];
+    this.#commands = saved.commands ?? [];
   }
 
   show() {
@@ -156,69 +180,100 @@ export class Thread extends EventTarget {
   }
 
   /** Send a draft. Resolves to its run's id. If it is refused, it returns to the composer. */
-  ask({ runId, aside, ...draft }) {
+  ask({ runId, aside, contextOf, ...draft }) {
     const { prompt, replace, files } = draft;
     const attachments = files.map((file) => file.id);
     // To write on instead of approving is to say no. Nothing else is pushed aside.
-    const turn = replace ? this.#redo(replace) : !this.#run.awaitsOwner && { ifBusy: "queue" };
-    return this.#request({ runId, prompt, attachments, ...turn }, draft);
+    const saysNo = this.state.awaitsOwner && this.activity === "idle";
+    const turn = replace ? this.#redo(replace) : !saysNo && { ifBusy: "queue" };
+    return this.#request({ runId, prompt, attachments, contextOf, ...turn }, draft);
   }
 
   regenerate(promptId) {
     if (this.activity === "idle") this.#request(this.#redo(promptId));
   }
 
-  decide(interruptId, approved) {
-    const answer = { interruptId, status: "resolved", payload: { approved } };
-    if (this.activity === "idle") this.#request({ resume: [answer] });
+  /** Returns a promise as `ask` does, or nothing while the thread is busy. */
+  decide(interruptId, approved, editedArgs) {
+    const answer = { interruptId, status: "resolved", payload: { approved, editedArgs } };
+    if (this.activity === "idle") return this.#request({ resume: [answer] });
   }
 
-  stop(runId = this.#activeId) {
-    if (!runId) return;
-    this.#stops.push(runId);
-    this.#socket?.stop(runId);
-    this.#changed();
+  /** Give the model the results of the page's tools. */
+  answer(results) {
+    if (!this.#isClosed) this.#request({ results });
+  }
+
+  stop() {
+    const draft = this.state.isLive ? undefined : this.requests[0]?.draft;
+    if (this.#activeId) this.#give("stop", this.#activeId, draft);
+  }
+
+  /** Take a prompt out of the queue. Once the server has, its words are back in the draft. */
+  withdraw(runId, prompt) {
+    const own = this.#accepted.find(({ frame }) => frame.runId === runId);
+    this.#give("withdraw", runId, own?.draft ?? { prompt, files: [] });
+  }
+
+  /** Stop the answer, and start a waiting prompt in its place. */
+  promote(runId) {
+    this.#give("promote", runId);
   }
 
   markRead() {
     this.#socket?.markRead();
   }
 
-  /** Take a prompt out of the queue, and put it back into the draft. */
-  withdraw(runId) {
-    const { prompt } = this.waiting.find((other) => other.runId === runId);
-    this.draft = joinDrafts({ prompt, files: this.#queuedFiles.get(runId) ?? [] }, this.draft);
-    this.stop(runId);
-  }
-
   /** Give up on every request, and put their words back into the draft. */
   takeBack(error) {
-    for (const request of this.requests.toReversed()) this.#settle(request, error);
+    for (const request of this.requests) this.#settle(request, error);
   }
 
   get #activeId() {
-    return this.#run.isLive ? this.#run.id : this.requests[0]?.frame.runId;
+    return this.state.isLive ? this.state.id : this.requests[0]?.frame.runId;
   }
 
   get #awaitsServer() {
-    return this.requests.length > 0 || this.#stops.length > 0 || Boolean(this.#edit);
+    return [this.requests, this.#accepted, this.#commands].some(({ length }) => length);
   }
 
   get #needsSocket() {
-    return !this.#isClosed && (this.#isShown || this.#awaitsServer);
+    return !this.#isClosed && (this.#isShown || this.#awaitsServer || this.state.calls.length > 0);
   }
 
   #redo(replace) {
-    return { replace, latest: this.#run.latest ?? replace };
+    return { replace, latest: this.state.latest ?? replace };
+  }
+
+  #command(type, runId) {
+    return this.#commands.find((command) => command.type === type && command.runId === runId);
+  }
+
+  #give(type, runId, draft) {
+    if (this.#command(type, runId)) return;
+    this.#commands.push({ type, runId, draft });
+    this.update({ errors: [] });
+  }
+
+  // Only once the server has the request, so that it is known whether that runs or waits.
+  #tellCommands() {
+    if (this.connection !== "open" || !this.state.isKnown) return;
+    for (const command of this.#commands) {
+      const { runId } = command;
+      if (this.#told.has(command) || this.#isUnsent(runId)) continue;
+      if (command.draft && this.state.isWaiting(runId)) command.type = "withdraw";
+      this.#told.add(command);
+      this.#socket.tell({ type: command.type, runId });
+    }
   }
 
   #request({ runId = newId(), ...fields }, draft) {
-    const model = fields.resume ? undefined : this.#model();
-    const request = { frame: { ...fields, runId, model, retry: true }, draft };
+    const request = { frame: this.#complete({ ...fields, runId, retry: true }), draft };
     const accepted = new Promise((resolve, reject) => {
       this.#promises.set(runId, { resolve, reject });
     });
     accepted.catch(() => {}); // The refusal is shown, so a caller need not handle it.
+    this.#order.delete(runId);
     this.update({ requests: [...this.requests, request], errors: [] });
     if (this.#socket) this.#transmit(request);
     else this.connect();
@@ -234,9 +289,10 @@ export class Thread extends EventTarget {
     } catch (error) {
       if (SOCKET_ENDINGS.includes(error.code)) return;
       this.#settle(request, error);
+      if (request.frame.results) return; // The server tells the model that none came.
       // Somebody who was a moment sooner decided the same, and the card shows it.
       const wanted = request.frame.resume?.[0].payload.approved ? "approved" : "denied";
-      if (error.decision !== wanted) this.addError(error);
+      if (error.decision !== wanted) this.#fail(request, error, this.state.question);
     }
   }
 
@@ -244,54 +300,79 @@ export class Thread extends EventTarget {
     const { runId } = request.frame;
     const promise = this.#promises.get(runId);
     this.#promises.delete(runId);
-    if (error) promise?.reject(error);
-    else promise?.resolve(runId);
-    if (error && request.draft) this.draft = joinDrafts({ ...request.draft, runId }, this.draft);
     this.requests = this.requests.filter((other) => other !== request);
-    if (!this.#run.mayHave(runId)) this.#stops = this.#stops.filter((id) => id !== runId);
+    if (error) {
+      promise?.reject(error);
+      if (request.draft) this.#giveBack(runId, { ...request.draft, runId });
+    } else {
+      promise?.resolve(runId);
+      this.#accepted.push(request);
+    }
     this.#changed();
   }
 
+  // Words that came back still need their reason when the thread has moved on.
+  #fail({ draft }, { code, message }, question) {
+    this.addError({ code, message, question: draft ? null : question });
+  }
+
+  // Several that come back stand in the order in which they were sent.
+  #giveBack(runId, draft) {
+    if (this.#returned?.result !== this.draft) this.#returned = { rest: this.draft, by: new Map() };
+    const { rest, by } = this.#returned;
+    by.set(runId, draft);
+    const drafts = [...this.#order.add(runId)].map((id) => by.get(id)).filter(Boolean);
+    this.draft = this.#returned.result = drafts.reduceRight((all, d) => joinDrafts(d, all), rest);
+  }
+
   #receive(frame) {
-    const { type } = frame;
-    const wasResuming = this.#run.isResuming;
-    const request = this.requests.find((request) => request.frame.runId === frame.runId);
-    this.#run.apply(frame);
-    if (type === "queued" && request) this.#queuedFiles.set(frame.runId, request.draft.files);
-    if (type === "thread") {
-      this.title = frame.title;
+    const isNews = this.state.isResuming || !CONTENT_FRAMES.test(frame.type);
+    this.state.apply(frame);
+    if (frame.type === "thread") {
       this.isNew = !frame.messages.length && !frame.title && !frame.queued.length;
-    } else if (type === "title") {
-      this.title = frame.title;
-    } else if (type === "queued" && request && !this.#run.isWaiting(frame.runId)) {
-      const { prompt, files } = request.draft; // The "queue" frame may be a moment behind.
-      this.#run.waiting.push({ runId: frame.runId, prompt, files: files.length });
-    } else if (type === "RUN_STARTED") {
-      this.isNew = false;
-      this.errors = this.errors.filter((error) => error.type !== "RUN_ERROR");
-      if (request?.draft?.replace) this.#edit = { runId: frame.runId, draft: request.draft };
     }
-    if (this.#edit) this.#followEdit(frame);
-    if (SETTLING_FRAMES.includes(type)) this.#forgetDoneStops();
-    if (CHANGING_FRAMES.includes(type) || wasResuming) this.#changed();
+    if (frame.type === "RUN_STARTED") this.isNew = false;
+    if (frame.type === "thread" || frame.type === "title") this.title = frame.title;
+    if (["withdrawn", "promoted", "refused"].includes(frame.type)) this.#answered(frame);
+    if (isNews) this.#changed();
     this.dispatchEvent(new CustomEvent("frame", { detail: frame }));
   }
 
-  #followEdit({ type, messages, outcome }) {
-    const { runId, draft } = this.#edit;
-    if (this.#run.isResuming) return;
-    const hasEnded = !this.#run.isLive && this.#run.id === runId;
-    // A socket that missed the end can tell a failure by the old message being there.
-    const isUndone = type === "thread" && messages.some(({ id }) => id === draft.replace);
-    if (isUndone || (hasEnded && (type === "RUN_ERROR" || outcome?.type === "cancelled"))) {
-      this.draft = joinDrafts(draft, this.draft);
-    }
-    if (isUndone || hasEnded || (type === "ready" && !this.#run.isLive)) this.#edit = null;
+  #answered({ type, runId, code, message }) {
+    const command = this.#commands.find((c) => c.runId === runId && this.#told.has(c));
+    if (!command || code === "duplicate") return; // That answers a request which was resent.
+    this.#commands = this.#commands.filter((other) => other !== command);
+    if (type === "refused") this.addError({ code, message });
+    else if (type === "withdrawn") this.#giveBack(runId, command.draft);
   }
 
-  #forgetDoneStops() {
-    const isUnsent = (id) => this.requests.some(({ frame }) => frame.runId === id);
-    this.#stops = this.#stops.filter((id) => isUnsent(id) || this.#run.mayHave(id));
+  #isUnsent(runId) {
+    return this.requests.some(({ frame }) => frame.runId === runId);
+  }
+
+  /** Let go of whatever the thread's state has overtaken. */
+  #tidy() {
+    const { state } = this;
+    const isOpen = ({ runId }) => state.mayHave(runId) || this.#isUnsent(runId);
+    const over = this.#accepted.filter(({ frame }) => !isOpen(frame));
+    this.#accepted = this.#accepted.filter((request) => !over.includes(request));
+    // The others wait for their answers.
+    this.#commands = this.#commands.filter((c) => c.type !== "stop" || isOpen(c));
+    for (const request of over) if (request.frame.replace) this.#afterRedo(request);
+    for (const { runId } of [...state.waiting, ...this.requests.map(({ frame }) => frame)]) {
+      this.#order.add(runId);
+    }
+    this.errors = this.errors.filter(
+      ({ code }) => !code?.startsWith("still-") || code === this.obstacle,
+    );
+  }
+
+  // A redo that is cut short leaves the old turns, and so no trace of its words or its error.
+  #afterRedo(request) {
+    const { runId, replace } = request.frame;
+    const ending = this.state.cutShort.get(runId);
+    if (ending && request.draft) this.#giveBack(runId, request.draft);
+    if (ending?.code) this.#fail(request, ending, replace);
   }
 
   #socketChanged() {
@@ -300,8 +381,8 @@ export class Thread extends EventTarget {
       this.#hasBeenOpen = true;
       this.#isBarred = false;
       this.errors = this.errors.filter(({ code }) => code !== "unreachable");
-      this.#run.isResuming = false;
-      for (const runId of this.#stops) this.#socket.stop(runId);
+      this.state.reconnect();
+      this.#told = new WeakSet();
     }
     if (state === "signed-out" || state === "gone") this.#findOutWhy(this.#socket);
     this.#changed();
@@ -331,15 +412,17 @@ export class Thread extends EventTarget {
   #disconnect() {
     const socket = this.#socket;
     this.#socket = null;
-    this.#run = new RunState();
+    this.state = new ThreadState();
     socket?.close();
   }
 
   #changed() {
     if (this.#isClosed) return;
+    this.#tidy();
+    this.#tellCommands();
     if (!this.#needsSocket) this.#disconnect();
     const { isNew, draft, requests } = this;
-    const saved = { isNew, draft, requests, stops: this.#stops, edit: this.#edit };
+    const saved = { isNew, draft, requests, accepted: this.#accepted, commands: this.#commands };
     const isWorthSaving = this.hasUnsent || this.#awaitsServer;
     this.#session.storage?.tab.set(this.#storageKey, isWorthSaving ? saved : null);
     this.dispatchEvent(new Event("change"));

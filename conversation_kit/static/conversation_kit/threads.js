@@ -14,19 +14,19 @@ export class Threads extends EventTarget {
   #deleting = new Set();
   #session;
   #socketUrl;
-  #model;
+  #complete;
   #keyPrefix;
   /** Whether the storage has been read since somebody entered. */
   #isLoaded = false;
   /** The thread that is shown until it is known who is here, and so where they were. */
   #standIn = null;
 
-  /** `name` keeps this chat's storage apart from others'. `model()` returns the chosen one. */
-  constructor({ session, name, socketUrl, model }) {
+  /** `name` keeps this chat's storage apart from others'. `complete` is for each `Thread`. */
+  constructor({ session, name, socketUrl, complete }) {
     super();
     this.#session = session;
     this.#socketUrl = socketUrl;
-    this.#model = model;
+    this.#complete = complete;
     this.#keyPrefix = `unsent:${name}:`;
   }
 
@@ -93,7 +93,7 @@ export class Threads extends EventTarget {
       isNew,
       session: this.#session,
       socketUrl: this.#socketUrl(id),
-      model: this.#model,
+      complete: this.#complete,
       storageKey: this.#keyPrefix + id,
     });
     for (const type of ["change", "accepted"]) {
@@ -109,7 +109,7 @@ export class Threads extends EventTarget {
 
   // It was deleted elsewhere, or is somebody else's. What was written for it moves to a new one.
   #replace(gone) {
-    const error = new Refused("gone");
+    const error = new Refused(this.#session.hasLapsed ? "signed-out" : "gone");
     const wasCurrent = gone === this.current;
     gone.takeBack(error);
     this.#drop(gone);

@@ -2,22 +2,48 @@
 
 import { fileLink } from "./files.js";
 
+const byElement = new WeakMap();
+
 export class ToolCard {
   #view;
+  #approvals;
   #values = {};
   #approval = null;
+  #details = null;
   #note = null;
   argumentsText = "";
   /** The `id` and `rating` of the message that holds the call. */
   message = {};
   settled = false;
 
-  constructor(view, name) {
+  static of(element) {
+    return byElement.get(element);
+  }
+
+  constructor(view, name, approvals) {
     this.#view = view;
+    this.#approvals = approvals;
     this.element = view.make("tool", name);
+    byElement.set(this.element, this);
     const words = name.replace(/[_-]+/g, " ");
     this.#fill({ name, label: words.charAt(0).toUpperCase() + words.slice(1) });
     this.enter("running");
+  }
+
+  get decision() {
+    const { call } = this.element.dataset;
+    return this.#approvals?.decisionOn(this.message.id, call, this.#values.name);
+  }
+
+  get waitsForStaff() {
+    return this.element.dataset.state === "waiting" && this.element.contains(this.#approval);
+  }
+
+  /** Whether an approval may be this call's. */
+  matches({ toolCallId, metadata }) {
+    const isSame =
+      toolCallId === this.element.dataset.call && metadata.toolName === this.#values.name;
+    return isSame && !this.decision && !this.element.contains(this.#approval);
   }
 
   showArguments() {
@@ -26,9 +52,16 @@ export class ToolCard {
 
   enter(state) {
     this.#approval?.remove();
+    this.#details?.element.remove();
     this.#note?.remove();
-    this.element.dataset.state = state;
-    this.#fill({ state: this.#view.word(`tool-${state}`) ?? state });
+    const { dataset } = this.element;
+    const decided = this.decision;
+    const isAllThatIsKnown = decided && ["waiting", "later"].includes(state);
+    dataset.state = isAllThatIsKnown ? decided.decision : state;
+    this.#fill({
+      state: isAllThatIsKnown ? decided.label : (this.#view.word(`tool-${state}`) ?? state),
+    });
+    if (decided && state !== "withdrawn") this.note(decided.text);
   }
 
   ask({ id, metadata }) {
@@ -39,14 +72,20 @@ export class ToolCard {
     this.#approval = this.#view.make("approval");
     this.#approval.dataset.interrupt = id;
     this.#approval.ariaLabel = this.#values.label;
-    const others = `[data-for="${metadata.canApprove ? "staff" : "owner"}"]`;
+    const kind = !metadata.canApprove ? "staff" : metadata.hasForm ? "form" : "owner";
+    const others = `[data-for]:not([data-for="${kind}"])`;
     for (const other of this.#approval.querySelectorAll(others)) other.remove();
+    this.#details = this.#approvals.detailsOf({ id, metadata });
+    if (this.#details) this.element.append(this.#details.element);
+    else this.#unfold();
     this.element.append(this.#approval);
-    this.#unfold();
   }
 
   settle(content, outcome, { output, withdrawn } = {}) {
     this.settled = true;
+    // The chat goes on without its result, which gets a card of its own.
+    this.element.toggleAttribute("data-later", outcome === "later");
+    if (outcome === "later" && this.waitsForStaff) return;
     this.enter(withdrawn ? "withdrawn" : outcome);
     // A site's own card may have no place for its state.
     if (outcome !== "success" && !this.element.querySelector('[data-field="state"]')) {

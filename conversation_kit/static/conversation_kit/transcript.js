@@ -3,7 +3,6 @@
 import { Activities } from "./activities.js";
 import { filesIn } from "./files.js";
 import { Message } from "./message.js";
-import { isCitedPage } from "./sources.js";
 import { ToolCard } from "./tool-card.js";
 import { keyOf } from "./view.js";
 
@@ -13,6 +12,7 @@ export class Transcript {
   #threadId;
   #list;
   #activities;
+  #approvals;
   #messages = new Map();
   /** The newest card for each call id. Models reuse them. */
   #cards = new Map();
@@ -26,11 +26,12 @@ export class Transcript {
   /** The ids of what the reader has unfolded, which stays so through a redraw. */
   #unfolded = new Set();
 
-  constructor(view, api, threadId) {
+  constructor(view, api, threadId, { approvals, list = view.find(".messages") }) {
+    this.#approvals = approvals;
     this.#view = view;
     this.#api = api;
     this.#threadId = threadId;
-    this.#list = view.find(".messages");
+    this.#list = list;
     this.#activities = new Activities(view, this.#list);
     this.#list.replaceChildren();
   }
@@ -43,6 +44,11 @@ export class Transcript {
   get lastAnswer() {
     // biome-ignore lint/performance/useDomNodeTextContent: blocks and cells must not run together.
     return this.#said.map((message) => message.words.innerText).join("\n");
+  }
+
+  /** The cards of the calls that the chat has gone on from, oldest first. */
+  get #setAside() {
+    return [...this.#list.querySelectorAll(":scope > [data-later]")].map(ToolCard.of);
   }
 
   /** Draw the newest page. Earlier ones stay, if they still lead up to it. */
@@ -62,6 +68,7 @@ export class Transcript {
       this.#strays = [];
     }
     this.#list.append(this.#drawn(page, this.#cards));
+    for (const card of this.#setAside) card.enter("later");
     this.#pause(page.interrupts);
     this.#activities.listSources();
     const answers = this.#list.querySelectorAll(":scope > .assistant:not(:has(~ .user))");
@@ -129,7 +136,14 @@ export class Transcript {
 
   #start(prompts) {
     this.#said = [];
-    for (const card of this.#cards.values()) if (!card.settled) card.enter("running");
+    for (const card of this.#setAside) {
+      if (!card.message.id)
+        card.element.remove(); // It only stood in for one.
+      else if (card.decision) card.enter("later");
+    }
+    for (const card of this.#cards.values()) {
+      if (!card.settled && !(card.waitsForStaff && prompts.length)) card.enter("running");
+    }
     this.#list.append(...prompts.map((prompt) => this.#message(prompt).element));
   }
 
@@ -153,7 +167,7 @@ export class Transcript {
   #output(card) {
     const message = new Message(this.#view, card.message.id, "assistant");
     message.text = card.argumentsText;
-    message.showRating(card.message.rating);
+    message.showFeedback(card.message.feedback);
     return message;
   }
 
@@ -173,20 +187,26 @@ export class Transcript {
 
   #pause(interrupts) {
     for (const card of this.#cards.values()) if (!card.settled) card.enter("waiting");
+    const unsettled = [...this.#cards.values()].filter((card) => !card.settled);
     for (const interrupt of interrupts) {
-      let card = this.#cards.get(interrupt.toolCallId);
-      if (!card || card.settled) {
-        // Its call is private, or on an earlier page.
-        card = this.#card(interrupt.toolCallId, interrupt.metadata.toolName);
-        card.argumentsText = JSON.stringify(interrupt.metadata.arguments ?? {});
-        card.showArguments();
-        this.#list.append(card.element);
-      }
-      card.ask(interrupt);
+      const card = interrupt.metadata.setAside
+        ? this.#setAside.find((other) => other.matches(interrupt))
+        : unsettled.find(({ element }) => element.dataset.call === interrupt.toolCallId);
+      (card ?? this.#standIn(interrupt)).ask(interrupt);
     }
   }
 
-  #drawn({ messages, html, ratings }, cards) {
+  /** A card for a call that is private, or on an earlier page. */
+  #standIn({ toolCallId, metadata: { toolName, setAside, arguments: values = {} } }) {
+    const card = this.#card(toolCallId, toolName, setAside ? new Map() : this.#cards);
+    card.argumentsText = JSON.stringify(values);
+    card.showArguments();
+    if (setAside) card.settle(undefined, "later");
+    this.#list.append(card.element);
+    return card;
+  }
+
+  #drawn({ messages, html, ratings = {}, comments = {} }, cards) {
     const fragment = new DocumentFragment();
     for (const stored of messages) {
       const { id, metadata = {} } = stored;
@@ -197,14 +217,17 @@ export class Transcript {
         else this.#strays.push({ html: html[id], ...stored });
         continue;
       }
-      const element = this.#stored(stored, cards, html[id], ratings[id]);
+      const feedback = { rating: ratings[id], comment: comments[id] };
+      const element = this.#stored(stored, cards, html[id], feedback);
       if (element) this.#identify(fragment.appendChild(element), id);
+      const row = element ?? cards.get(stored.toolCallId)?.element;
+      for (const note of row ? (metadata.notes ?? []) : []) this.#note(row, note);
       if (metadata.ending) fragment.append(this.#ending(metadata));
     }
     return fragment;
   }
 
-  #stored(stored, cards, html, rating) {
+  #stored(stored, cards, html, feedback) {
     const url = this.#api.messageUrl(this.#threadId, stored.id);
     if (stored.role === "tool") {
       const card = cards.get(stored.toolCallId);
@@ -219,14 +242,14 @@ export class Transcript {
     if (stored.toolCalls) {
       const [call] = stored.toolCalls;
       const card = this.#card(call.id, call.function.name, cards);
-      card.message = { id: stored.id, rating };
+      card.message = { id: stored.id, feedback };
       card.argumentsText = call.function.arguments;
       card.showArguments();
       return card.element;
     }
     const message = this.#message(stored, url);
     message.prose?.patch({ html });
-    message.showRating(rating);
+    message.showFeedback(feedback);
     return this.#withButtons(message);
   }
 
@@ -240,8 +263,7 @@ export class Transcript {
     const parts = Array.isArray(content) ? content : [{ text: content }];
     this.#identify(message.element, id);
     message.add(parts.map((part) => part.text ?? "").join(""));
-    const given = metadata.files?.filter((part) => !isCitedPage(part, this.#api));
-    const files = given ?? parts.filter((part) => part.source);
+    const files = metadata.files ?? parts.filter((part) => part.source);
     for (const file of filesIn(files, this.#api, url)) message.showFile(file);
     if (metadata.clipped && url) {
       message.words.after(Object.assign(this.#view.make("clipped"), { href: `${url}text/` }));
@@ -250,7 +272,7 @@ export class Transcript {
   }
 
   #card(id, name, cards = this.#cards) {
-    const card = new ToolCard(this.#view, name);
+    const card = new ToolCard(this.#view, name, this.#approvals);
     cards.set(id, card);
     card.element.dataset.call = id;
     this.#identify(card.element, id);
@@ -261,6 +283,14 @@ export class Transcript {
     element.dataset.id = id;
     const details = element.closest("details") ?? element.querySelector("details");
     if (details && this.#unfolded.has(keyOf(element))) details.open = true;
+  }
+
+  /** Say what the model was not sent. Inside the row, since rows are styled by their neighbours. */
+  #note(row, { code, message }) {
+    const note = Object.assign(document.createElement("p"), { className: "model-note" });
+    Object.assign(note, { textContent: message, dir: "auto" }).dataset.code = code;
+    if (code === "summarized") row.prepend(note);
+    else row.insertBefore(note, row.querySelector(":scope > .actions"));
   }
 
   #ending({ ending: kind, message }) {

@@ -3,6 +3,9 @@
 const POLL_MS = 15_000;
 const ARRIVALS = ["ready", "RUN_FINISHED", "RUN_ERROR"];
 
+const clock = new EventTarget();
+setInterval(() => clock.dispatchEvent(new Event("tick")), POLL_MS);
+
 /** Dispatches "change", and "news" when a thread has become unread. */
 export class Unread extends EventTarget {
   /** The threads' ids, newest first. */
@@ -10,6 +13,7 @@ export class Unread extends EventTarget {
   #chat;
   #agent;
   #isOpen;
+  #isEndInView = false;
   /** The current thread, while it shows something that the server does not know to be seen. */
   #unseen = null;
   #latestRequest = 0;
@@ -24,25 +28,35 @@ export class Unread extends EventTarget {
     threads.addEventListener("frame", ({ detail }) => {
       if (!ARRIVALS.includes(detail.type) || threads.current.isNew) return;
       this.#unseen = threads.current;
-      if (!this.look()) this.#refresh();
+      if (!this.#look()) this.#refresh();
     });
-    session.addEventListener("enter", () => this.#refresh());
-    session.addEventListener("leave", () => this.#show([]));
+    view.around(session, "enter", () => this.#refresh());
+    view.around(session, "leave", () => this.#show([]));
     const update = () => {
-      if (document.hidden || !view.root.host.isConnected) return;
-      this.look();
+      if (document.hidden) return;
+      this.#look();
       this.#refresh();
     };
-    document.addEventListener("visibilitychange", update);
-    addEventListener("focus", update);
-    setInterval(update, POLL_MS);
+    view.around(document, "visibilitychange", update);
+    view.around(window, "focus", update);
+    view.around(clock, "tick", update);
+    // The chat may lie far down its page, or be scrolled up.
+    const observer = new IntersectionObserver((entries) => {
+      this.#isEndInView = entries.at(-1).isIntersecting;
+      this.#look();
+    });
+    observer.observe(view.find(".working"));
     this.#refresh();
   }
 
+  get #isSeen() {
+    return !document.hidden && this.#isOpen() && this.#isEndInView;
+  }
+
   /** Mark the current thread as read if it is in view, and say whether it was. */
-  look() {
+  #look() {
     const { current } = this.#chat.threads;
-    if (document.hidden || !this.#isOpen() || !current || current !== this.#unseen) return false;
+    if (!this.#isSeen || !current || current !== this.#unseen) return false;
     this.#unseen = null;
     current.markRead();
     if (this.ids.includes(current.id)) this.#show(this.ids.filter((id) => id !== current.id));
@@ -56,7 +70,7 @@ export class Unread extends EventTarget {
     const page = await api.threads({ unread: 1, agent: this.#agent }).catch(() => null);
     if (!page || request !== this.#latestRequest) return;
     // The server may not have heard yet that the one on screen is read.
-    const onScreen = this.#isOpen() && !document.hidden && threads.current?.id;
+    const onScreen = this.#isSeen && threads.current?.id;
     this.#show(page.threads.map(({ id }) => id).filter((id) => id !== onScreen));
   }
 

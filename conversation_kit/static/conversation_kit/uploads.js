@@ -11,6 +11,8 @@ export class Uploads {
   #limits;
   /** The chip of each of the draft's files. */
   #chips = new Map();
+  /** What the server says of each of these files, if they share one message. */
+  #together = { ids: "", notes: {} };
 
   constructor({ view, api, threads }, limits) {
     this.#view = view;
@@ -25,14 +27,17 @@ export class Uploads {
   #listen() {
     const picker = this.#view.find('input[type="file"]');
     const area = this.#view.find(".conversation");
-    const take = (event, { files }) => {
+    const take = (event, { files, items = [] }) => {
       if (!files.length) return;
       event.preventDefault();
       if (area.closest("[data-no-attachments]")) return;
       const thread = this.#threads.current;
       thread.update({ errors: [] });
-      for (const file of files) {
-        this.#add(thread, file).catch(({ code, message }) => {
+      const entries = [...items].filter(({ kind }) => kind === "file");
+      for (const [index, file] of [...files].entries()) {
+        const isFolder = entries[index]?.webkitGetAsEntry()?.isDirectory;
+        const adding = isFolder ? Promise.reject(new Refused("folder")) : this.#add(thread, file);
+        adding.catch(({ code, message }) => {
           thread.addError({ code, message, about: file.name });
         });
       }
@@ -43,8 +48,7 @@ export class Uploads {
       picker.value = "";
     });
     area.addEventListener("paste", (event) => {
-      // An office program copies a picture of the text along with the text.
-      if (!event.clipboardData.types.includes("text/rtf")) take(event, event.clipboardData);
+      if (!isText(event.clipboardData)) take(event, event.clipboardData);
     });
     area.addEventListener("dragover", (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;
@@ -72,7 +76,6 @@ export class Uploads {
     try {
       const onProgress = (progress) => note({ progress });
       note({ ...(await this.#api.upload(picked, { onProgress, signal })), upload: undefined });
-      thread.update({ errors: thread.errors.filter(({ code }) => code !== "still-uploading") });
     } catch (error) {
       if (signal.aborted) return;
       thread.update({ draft: withoutFile(thread.draft, file) });
@@ -91,6 +94,7 @@ export class Uploads {
 
   #draw() {
     const { files } = this.#threads.current.draft;
+    this.#askForNotes(files.filter((file) => file.id).map((file) => file.id));
     for (const [file, chip] of this.#chips) {
       if (files.includes(file)) continue;
       this.#chips.delete(file);
@@ -100,19 +104,40 @@ export class Uploads {
       if (!this.#chips.has(file)) {
         this.#chips.set(file, this.#view.find(".uploads").appendChild(this.#view.make("upload")));
       }
-      fill(this.#chips.get(file), file);
+      fill(this.#chips.get(file), file, this.#together.notes[file.id] ?? file.notes ?? []);
     }
+  }
+
+  // A message has room for only so much, so one file can cut another short.
+  async #askForNotes(uploaded) {
+    const ids = uploaded.length > 1 ? uploaded.join() : "";
+    if (ids === this.#together.ids) return;
+    const together = { ids, notes: ids ? this.#together.notes : {} };
+    this.#together = together;
+    if (!ids) return;
+    together.notes = await this.#api.notes(ids).catch(() => ({})); // Each still has its own.
+    this.#draw();
   }
 }
 
-function fill(chip, file) {
+// Many programs copy a picture of the text along with it. A copied file or image comes with its
+// name or its address as text, which is not what was meant.
+function isText(clipboard) {
+  const [text, html] = ["text/plain", "text/html"].map((type) => clipboard.getData(type).trim());
+  const namesFile = [...clipboard.files].some(({ name }) => text.includes(name));
+  const isOnlyImage = html && !html.replace(/<[^>]*>/g, "").trim();
+  return Boolean(text) && !namesFile && !isOnlyImage;
+}
+
+function fill(chip, file, notes) {
+  const [note, words] = [chip.querySelector("small"), notes.join(" ")];
+  if (note.textContent !== words) note.textContent = words; // Or it would be read out again.
   const progress = chip.querySelector("progress");
   if (!progress) return; // It is finished.
   chip.querySelector("span").textContent = file.name;
   progress.value = file.progress ?? 0;
   if (!file.id) return;
   progress.remove();
-  chip.querySelector("small").textContent = file.encoding;
   const src = thumbnailOf(file);
   if (src) Object.assign(chip.querySelector("img"), { src, hidden: false });
 }

@@ -6,6 +6,7 @@ export const DOUBLE_TAP_MS = 500;
 export class View {
   #actions = new Map();
   #currentThread;
+  #listenersAround = [];
 
   constructor(root, currentThread) {
     this.root = root;
@@ -18,7 +19,7 @@ export class View {
     // The host sees the element as the target, and would take typing for its own shortcuts.
     for (const type of ["keydown", "keypress", "keyup", "paste"]) {
       root.addEventListener(type, (event) => {
-        if (event.target.matches?.("input, textarea")) event.stopPropagation();
+        if (event.composedPath()[0].matches?.("input, textarea, select")) event.stopPropagation();
       });
     }
     this.on({ dismiss: (button) => button.closest("dialog").close() });
@@ -27,6 +28,18 @@ export class View {
   /** Say what the buttons with these `data-action` names do. */
   on(actions) {
     for (const entry of Object.entries(actions)) this.#actions.set(...entry);
+  }
+
+  /** Listen to something that outlives the chat, for as long as the chat is on the page. */
+  around(target, type, listener) {
+    this.#listenersAround.push([target, type, listener]);
+  }
+
+  listenAround(isOnPage) {
+    for (const [target, type, listener] of this.#listenersAround) {
+      if (isOnPage) target.addEventListener(type, listener);
+      else target.removeEventListener(type, listener);
+    }
   }
 
   /** Run an action. If it fails, the error goes to the thread that was open when it began. */
@@ -87,8 +100,9 @@ export class View {
     if (!list.contains(focused)) return change();
     const row = focused.closest("[data-id]");
     const index = [...row.querySelectorAll(FOCUSABLE)].indexOf(focused);
+    const field = focused.shadowRoot?.activeElement; // A form is kept, but moving it blurs it.
     change();
-    if (focused.isConnected) return;
+    if (focused.isConnected) return field?.focus({ preventScroll: true });
     const again = [...list.children].findLast((other) => keyOf(other) === keyOf(row));
     const twin = again?.querySelectorAll(FOCUSABLE)[index];
     if (twin && twin.dataset.action === focused.dataset.action) twin.focus({ preventScroll: true });

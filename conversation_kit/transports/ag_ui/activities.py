@@ -1,13 +1,20 @@
-"""Cards, sources, downloads and progress as AG-UI's activity messages."""
+"""Cards, sources, downloads, changes and progress as AG-UI's activity messages."""
 
 from contextlib import suppress
 from typing import Any
 
 from django.urls import NoReverseMatch, reverse
 
-from conversation_kit.history.activities import Activity, StoredCard, StoredDownload, StoredSource
+from conversation_kit.broadcast.events import ProgressChanged
+from conversation_kit.history.activities import (
+    Activity,
+    StoredCard,
+    StoredChange,
+    StoredDownload,
+    StoredSource,
+)
 from conversation_kit.history.transcript import Entry
-from conversation_kit.runs.events import ProgressChanged
+from conversation_kit.rendering import cards
 
 Frame = dict[str, Any]
 
@@ -48,12 +55,14 @@ def _body(kind: str, tool_call_id: str, content: Frame) -> Frame:
 def content_of(activity: Activity) -> Frame:
     match activity:
         case StoredCard():
-            return {"template": activity.template, "data": activity.data}
+            return cards.for_clients(activity)
         case StoredSource():
             return {"title": activity.title, "url": activity.url, "excerpt": activity.excerpt}
         case StoredDownload():
             about = {"name": activity.name, "mediaType": activity.media_type, "size": activity.size}
             return about | {"url": download_url(activity)}
+        case StoredChange():
+            return {"model": activity.model, "pk": activity.pk, "key": activity.key}
 
 
 def _snapshot(message_id: str, body: Frame) -> Frame:

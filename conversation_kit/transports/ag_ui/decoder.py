@@ -23,8 +23,8 @@ from conversation_kit.exceptions import Refused
 from conversation_kit.history import seeds, transcript
 from conversation_kit.requests import Decision, RunRequest, Untrusted
 from conversation_kit.text.cleaning import fix_surrogates
+from conversation_kit.transports import sizes
 
-MAX_DEPTH = 64
 CLIENT_ID = re.compile(r"[!-~]{1,128}")
 
 
@@ -35,6 +35,20 @@ class Stop:
     run_id: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class Withdraw:
+    """Asks to take a waiting prompt back, and to be told whether that was in time."""
+
+    run_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Promote:
+    """Asks to stop the live answer, and start this waiting prompt next."""
+
+    run_id: str
+
+
 class Ping:
     """Asks for a sign of life."""
 
@@ -43,12 +57,29 @@ class Read:
     """Says that the owner has seen the thread as it is now."""
 
 
+Command = Stop | Withdraw | Promote | Ping | Read
+
+
 class Options(BaseModel):
     """What either form may ask for. The full form has them in ``forwardedProps``."""
 
     retry: StrictBool = False
     if_busy: Literal["refuse", "queue"] = Field(default="refuse", alias="ifBusy")
     latest: str = ""
+
+
+class FullForm(core.RunAgentInput):
+    """AG-UI's request, whose validation ends at the first wrong message."""
+
+    messages: list[core.Message] = Field(fail_fast=True)
+
+
+class ToolResult(BaseModel):
+    """What one of the client's tools returned or, with ``error``, why it did not."""
+
+    tool_call_id: str = Field(alias="toolCallId")
+    content: str = ""
+    error: str = ""
 
 
 class ShortForm(BaseModel):
@@ -60,6 +91,10 @@ class ShortForm(BaseModel):
     model: str | None = None
     attachments: list[uuid.UUID] = []
     resume: list[core.ResumeEntry] = []
+    context: list[core.Context] = []
+    context_of: str = Field(default="", alias="contextOf")
+    tools: list[core.Tool] = []
+    results: list[ToolResult] = []
 
 
 class DecisionPayload(BaseModel):
@@ -78,14 +113,16 @@ def parse(text: str | bytes) -> dict[str, Any]:
     if not text.strip():
         raise _invalid("The frame is empty")
     try:
-        data = _without_surrogates(json.loads(text))
+        data = json.loads(text)
     except RecursionError:
-        raise _invalid(f"The JSON is nested more than {MAX_DEPTH} levels deep") from None
+        raise sizes.too_deep() from None
     except ValueError as error:
         raise _invalid(f"The frame is not valid JSON: {error}") from None
     if not isinstance(data, dict):
         raise _invalid("The frame is not a JSON object")
-    return data
+    sizes.check(data)
+    written = json.dumps(data, ensure_ascii=False)
+    return data if (mended := fix_surrogates(written)) == written else dict(json.loads(mended))
 
 
 def run_id_of(data: dict[str, Any]) -> str | None:
@@ -95,7 +132,7 @@ def run_id_of(data: dict[str, Any]) -> str | None:
     return run_id
 
 
-def decode(data: dict[str, Any], blank: RunRequest) -> RunRequest | Stop | Ping | Read:
+def decode(data: dict[str, Any], blank: RunRequest) -> RunRequest | Command:
     """Decode a frame. ``blank`` holds what the transport knows: thread, identity and agent."""
     match data.get("type"):
         case "ping":
@@ -104,28 +141,38 @@ def decode(data: dict[str, Any], blank: RunRequest) -> RunRequest | Stop | Ping 
             return Read()
         case "stop":
             return Stop(run_id_of(data))
+        case "withdraw":
+            return Withdraw(_waiting_id(data))
+        case "promote":
+            return Promote(_waiting_id(data))
         case None:
             return decode_run(data, blank)
-    raise _invalid('The frame\'s type is none of "stop", "ping" and "read"')
+    raise _invalid('The frame\'s type is none of "stop", "withdraw", "promote", "ping" and "read"')
+
+
+def _waiting_id(data: dict[str, Any]) -> str:
+    if (run_id := run_id_of(data)) is None:
+        raise _invalid("runId must name the waiting prompt")
+    return run_id
 
 
 def decode_run(data: dict[str, Any], blank: RunRequest) -> RunRequest:
     request = replace(blank, run_id=run_id_of(data) or blank.run_id)
     with _refusing_bad_messages():
         if "messages" in data:
-            form = core.RunAgentInput.model_validate(data)
+            form = FullForm.model_validate(data)
             return _full_form(form, data["messages"], _with_options(request, form.forwarded_props))
-        if data.keys() & {"prompt", "replace", "attachments", "resume"}:
+        if data.keys() & {"prompt", "replace", "attachments", "resume", "results"}:
             return _short_form(ShortForm.model_validate(data), _with_options(request, data))
     raise _invalid('The frame has neither "prompt" nor "messages"')
 
 
 @contextmanager
-def _refusing_bad_messages() -> Iterator[None]:
+def _refusing_bad_messages(*, after: int = 0) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise _invalid(history.describe(error)) from None
+        raise _invalid(history.describe(error, after=after)) from None
     except (ValueError, TypeError, KeyError):  # From Pydantic AI's own checks, quoting the input.
         raise _invalid("A message in the request cannot be read") from None
 
@@ -137,10 +184,9 @@ def _with_options(request: RunRequest, sent: object) -> RunRequest:
 
 
 def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
-    if not (form.prompt.strip() or form.replace or form.attachments or form.resume):
+    if not (form.prompt.strip() or form.replace or form.attachments or form.resume or form.results):
         raise Refused("invalid", gettext("The message is empty."))
     said = [*map(_said_in_parts, form.history or ())]
-    load = _refusing_bad_messages()(history.load)  # In one piece, so that an error has its place.
     return replace(
         request,
         prompt=form.prompt,
@@ -148,11 +194,25 @@ def _short_form(form: ShortForm, request: RunRequest) -> RunRequest:
         model_choice=form.model or "",
         attachments=form.attachments,
         decisions=[_decision(entry) for entry in form.resume],
-        untrusted=Untrusted(history=seeds.lazy(said, [form.history], load)),
+        tool_results={r.tool_call_id: r.error or r.content for r in form.results},
+        failed_tools={result.tool_call_id for result in form.results if result.error},
+        context_of=form.context_of,
+        keep_context=True,  # Unlike the full form, it is not sent again with each request.
+        untrusted=Untrusted(
+            history=seeds.lazy(said, [*enumerate(form.history or ())], _in_history),
+            tools=form.tools,
+            context=form.context,
+        ),
     )
 
 
-def _full_form(form: core.RunAgentInput, sent: list[Any], request: RunRequest) -> RunRequest:
+def _in_history(numbered: tuple[int, object]) -> list[ModelMessage]:
+    index, message = numbered
+    with _refusing_bad_messages(after=index):
+        return history.load([message])
+
+
+def _full_form(form: FullForm, sent: list[Any], request: RunRequest) -> RunRequest:
     if form.thread_id != request.thread_id:
         raise _invalid("threadId names another thread than this connection's")
     # The new turn is the last user message, if no answer follows it. The rest is history.
@@ -228,20 +288,6 @@ def _decision(entry: core.ResumeEntry) -> Decision:
         reason=payload.reason or "",
         arguments=payload.edited_args,
     )
-
-
-def _without_surrogates(value: Any, depth: int = 0) -> Any:
-    if depth > MAX_DEPTH:
-        raise RecursionError
-    if isinstance(value, str):
-        return fix_surrogates(value)
-    if isinstance(value, list):
-        return [_without_surrogates(item, depth + 1) for item in value]
-    if isinstance(value, dict):
-        return {
-            fix_surrogates(key): _without_surrogates(item, depth + 1) for key, item in value.items()
-        }
-    return value
 
 
 def _invalid(cause: str) -> Refused:

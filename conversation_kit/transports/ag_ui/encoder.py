@@ -8,12 +8,7 @@ from typing import Any
 from django.urls import NoReverseMatch, reverse
 from pydantic_core import to_json
 
-from conversation_kit.history import endings
-from conversation_kit.history.activities import size_of
-from conversation_kit.history.paging import INLINE_FILE_BYTES
-from conversation_kit.history.transcript import Entry, File
-from conversation_kit.models import Approval, Run
-from conversation_kit.runs.events import (
+from conversation_kit.broadcast.events import (
     ActivitiesAdded,
     EntryClosed,
     EntryOpened,
@@ -26,6 +21,12 @@ from conversation_kit.runs.events import (
     SiteEvent,
     TextAdded,
 )
+from conversation_kit.history import MARKS, endings
+from conversation_kit.history.activities import size_of
+from conversation_kit.history.notes import Note
+from conversation_kit.history.paging import INLINE_FILE_BYTES
+from conversation_kit.history.transcript import Entry, File
+from conversation_kit.models import Approval, Run
 from conversation_kit.text.cleaning import clip
 
 from . import activities
@@ -99,14 +100,19 @@ def _marks(entry: Entry, sent: str, **more: object) -> Frame:
         output=entry.kind == "result" and entry.is_output,
         withdrawn=entry.withdrawn,
         post=entry.author is not None,
+        notes=notes(entry.notes),
         **more,
     )
+
+
+def notes(found: Iterable[Note]) -> list[Frame]:
+    return [{"code": note.code, "message": note.message} for note in found]
 
 
 def _ending(entry: Entry) -> Frame:
     if entry.cause in {"", endings.USUAL_CAUSES.get(entry.ending)}:
         return {"ending": entry.ending}
-    message = endings.message_for(entry.cause)
+    message = entry.message or endings.message_for(entry.cause)
     return {"ending": entry.ending, "cause": entry.cause, "message": message}
 
 
@@ -152,9 +158,12 @@ def interrupts(calls: Iterable[OpenCall]) -> list[Frame]:
 
 def _interrupt(call: OpenCall, room: int) -> Frame:
     metadata = {"toolName": call.tool_name, "canApprove": call.owner_may_approve}
-    if len((call.arguments + call.metadata).encode()) <= room:
-        arguments = json.loads(call.arguments)
-        metadata = {**json.loads(call.metadata), **metadata, "arguments": arguments}
+    tools_own = json.loads(call.metadata)
+    kits_own = tools_own.pop(MARKS, {})
+    metadata |= _present(hasForm="form" in kits_own, hasPreview="preview" in kits_own)
+    metadata |= _present(setAside=call.is_set_aside)
+    if len(call.arguments.encode() + to_json(tools_own)) <= room:
+        metadata = {**tools_own, **metadata, "arguments": json.loads(call.arguments)}
     return {
         "id": call.key,
         "reason": "tool_call",
@@ -206,7 +215,7 @@ def _run_started(event: RunStarted) -> Frame:
 def _run_ended(event: RunEnded) -> Frame:
     ended = event.outcome
     if ended.cause:
-        return error(ended.cause) | _present(willRetry=ended.will_retry)
+        return error(ended.cause) | _present(message=ended.message, willRetry=ended.will_retry)
     outcome: Frame = {"type": "cancelled" if ended.status == Run.Status.STOPPED else "success"}
     if asks := interrupts(ended.open_calls):
         outcome = {"type": "interrupt", "interrupts": asks}

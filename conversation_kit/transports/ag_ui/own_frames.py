@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
-from conversation_kit.exceptions import AlreadyDecided, Refused
+from conversation_kit.broadcast.watcher import Waiting
+from conversation_kit.exceptions import AlreadyDecided, FormRefused, Refused
 from conversation_kit.runs import Handover, Queued, Snapshot
-from conversation_kit.runs.queue import Waiting
 from conversation_kit.text.cleaning import clip, fix_surrogates
 
 from . import encoder
@@ -47,9 +47,19 @@ def queued(answer: Queued) -> Frame:
     return {"type": "queued", "runId": answer.run_id}
 
 
+def withdrawn(run_id: str) -> Frame:
+    return {"type": "withdrawn", "runId": run_id}
+
+
+def promoted(run_id: str) -> Frame:
+    return {"type": "promoted", "runId": run_id}
+
+
 def refused(refusal: Refused, run_id: str | None) -> Frame:
     message = fix_surrogates(str(refusal.message))[:2000]
     frame = {"type": "refused", "code": refusal.code, "message": message, "runId": run_id}
+    if isinstance(refusal, FormRefused):
+        return frame | {"errors": refusal.errors}
     return frame | {"decision": refusal.decision} if isinstance(refusal, AlreadyDecided) else frame
 
 

@@ -11,10 +11,11 @@ from conversation_kit.access.subjects import SubjectWatch
 from conversation_kit.requests import RunRequest
 from conversation_kit.transports import sse
 
-from . import decoder, own_frames, streams
+from . import commands, decoder, own_frames, streams
 
 AG_UI = sse.Dialect(
-    error=lambda refusal: {"type": "RUN_ERROR", "code": refusal.code, "message": refusal.message}
+    name="ag_ui",
+    error=lambda refusal: {"type": "RUN_ERROR", "code": refusal.code, "message": refusal.message},
 )
 
 
@@ -28,11 +29,18 @@ async def ag_ui(request: HttpRequest, data: dict[str, Any]) -> HttpResponseBase:
         case RunRequest() as asked:
             if isinstance(started := await runs.start(asked), runs.Queued):
                 return JsonResponse(own_frames.queued(started), status=202)
-            return await sse.stream(request, blank, streams.run(started, asked), AG_UI)
-        case decoder.Stop(run_id):
+            events = streams.run(started, asked, held=_questions_in(data))
+            return await sse.stream(request, blank, events, AG_UI)
+        case command:
             await SubjectWatch().check(blank)
-            await runs.stop(blank.thread_id, blank.identity, run_id)
-    return HttpResponse(status=204)
+            reply = await commands.carry_out(command, blank.thread_id, blank.identity)
+            return JsonResponse(reply) if reply else HttpResponse(status=204)
+
+
+def _questions_in(data: dict[str, Any]) -> int:
+    messages = data.get("messages")
+    sent = messages if isinstance(messages, list) else []
+    return sum(isinstance(message, dict) and message.get("role") == "user" for message in sent)
 
 
 urlpatterns = [path("ag-ui/", ag_ui, name="ag_ui")]

@@ -75,7 +75,7 @@ class Message(Shape):
 class Form(Shape):
     """The default transport's body, and what a client may add to it."""
 
-    messages: list[Message] = Field(min_length=1)
+    messages: list[Message] = Field(min_length=1, fail_fast=True)
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None
 

@@ -14,11 +14,7 @@ from typing import Any
 from pydantic_ai.messages import BinaryContent
 from pydantic_core import from_json
 
-from conversation_kit.history import endings
-from conversation_kit.history.activities import Activity, StoredSource
-from conversation_kit.history.transcript import Entry
-from conversation_kit.models import Approval
-from conversation_kit.runs.events import (
+from conversation_kit.broadcast.events import (
     ActivitiesAdded,
     EntryClosed,
     EntryOpened,
@@ -29,6 +25,10 @@ from conversation_kit.runs.events import (
     SiteEvent,
     TextAdded,
 )
+from conversation_kit.history import endings
+from conversation_kit.history.activities import Activity, StoredSource
+from conversation_kit.history.transcript import Entry
+from conversation_kit.models import Approval
 from conversation_kit.transports.ag_ui import encoder as ag_ui
 from conversation_kit.transports.ag_ui.activities import content_of
 
@@ -73,6 +73,7 @@ class Answer:
         self._calls: dict[str, Call] = {}
         self._times_used: Counter[str] = Counter()
         self._answer_id = ""
+        self._notes: list[Chunk] = []
 
     def start(self) -> Chunk:
         return {"type": "start", "messageId": self.id}
@@ -84,6 +85,8 @@ class Answer:
             call.was_asked = True
 
     def stored(self, entries: Iterable[Entry]) -> list[Chunk]:
+        entries = list(entries)
+        self._notes += ag_ui.notes(note for entry in entries for note in entry.notes)
         return [chunk for entry in entries for chunk in self._whole(entry)]
 
     def live(self, events: Iterable[Event]) -> list[Chunk]:
@@ -102,17 +105,17 @@ class Answer:
                 chunks.append(call.chunk("approval-request", **about))
         return chunks
 
-    def metadata(self, ending: str, cause: str) -> Chunk:
-        message = cause and endings.message_for(cause)
+    def metadata(self, ending: str, cause: str, message: str) -> Chunk:
+        message = message or (cause and endings.message_for(cause))
         known = {"answerId": self._answer_id, "ending": ending, "cause": cause, "message": message}
-        return {name: value for name, value in known.items() if value}
+        return {name: value for name, value in {**known, "notes": self._notes}.items() if value}
 
-    def finish(self, ending: str, cause: str) -> Chunk:
+    def finish(self, ending: str, cause: str, message: str) -> Chunk:
         usual = "error" if cause else "tool-calls" if self._calls else "stop"
         return {
             "type": "finish",
             "finishReason": FINISH_REASONS.get(ending, usual),
-            "messageMetadata": self.metadata(ending, cause),
+            "messageMetadata": self.metadata(ending, cause, message),
         }
 
     def _whole(self, entry: Entry) -> list[Chunk]:
@@ -175,8 +178,6 @@ def files(entry: Entry, thread_id: str, *, inline: bool = False) -> list[Chunk]:
     """A file's chunk is also its part."""
     found = []
     for number, file in enumerate(entry.files):
-        if file.is_cited:
-            continue
         url = file.url or ag_ui.file_url(entry, number, thread_id)
         if inline and file.data:
             url = BinaryContent(file.data, media_type=file.media_type).data_uri

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic_ai.messages import ModelMessage
 
+from conversation_kit.broadcast.events import OpenCall
 from conversation_kit.history import paging, transcript
 from conversation_kit.history.paging import Page
 from conversation_kit.history.transcript import Entry
-from conversation_kit.runs.events import OpenCall
 
 from . import encoder
 from .encoder import Answer, Chunk
@@ -30,9 +30,9 @@ class Turn:
         return self.question.id if self.question else ""
 
     @property
-    def ending(self) -> tuple[str, str]:
+    def ending(self) -> tuple[str, str, str]:
         last = self.said[-1] if self.said else self.question
-        return (last.ending, last.cause) if last else ("", "")
+        return (last.ending, last.cause, last.message) if last else ("", "", "")
 
 
 def whole_turns(messages: Sequence[ModelMessage], before: str | None = None) -> Page:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from conversation_kit import runs
+from conversation_kit.broadcast.events import Outcome, rendered
+from conversation_kit.broadcast.log import RunLog
 from conversation_kit.history import endings
 from conversation_kit.models import Run
 from conversation_kit.requests import RunRequest
-from conversation_kit.runs.events import Outcome
-from conversation_kit.runs.log import RunLog
 from conversation_kit.transports.sse import Batches
 
 from . import encoder, messages
@@ -30,7 +30,7 @@ class View:
 
     def listing(self) -> dict[str, Any]:
         shown = self.snapshot
-        return messages.listing(shown.thread_id, shown.page, shown.open_calls, self.asked)
+        return messages.listing(shown.thread_id, shown.page, shown.paused_on, self.asked)
 
 
 async def run(runner: runs.Runner, request: RunRequest) -> Batches:
@@ -58,14 +58,18 @@ async def rejoin(request: RunRequest) -> Batches:
 
 async def _follow(log: RunLog, answer: Answer, request: RunRequest) -> Batches:
     async for events in log.follow():
-        yield answer.live(events)
+        yield answer.live(await rendered(events))
     assert log.outcome
     if log.diverged or answer.changed_earlier:
         async for chunks in _redraw(log.outcome, answer.question_id, request):
             yield chunks
     else:
         ending = _ending(log.outcome)
-        yield [*answer.waiting(log.outcome.open_calls), answer.finish(*ending), *_error(*ending)]
+        yield [
+            *answer.waiting(log.outcome.open_calls),
+            answer.finish(*ending),
+            *_error(ending[1], log.outcome),
+        ]
 
 
 async def _redraw(ended: Outcome, question_id: str, request: RunRequest) -> Batches:
@@ -82,19 +86,19 @@ async def _redraw(ended: Outcome, question_id: str, request: RunRequest) -> Batc
         ending = turn.ending if ended.will_retry else _ending(ended)
         # The thread comes after the last chunk that changes the message, or that would undo it.
         yield [
-            *answer.waiting(view.snapshot.open_calls),
+            *answer.waiting(view.snapshot.paused_on),
             answer.finish(*ending),
             encoder.passing("thread", view.listing()),
-            *_error(*ending),
+            *_error(ending[1], ended),
         ]
 
 
-def _ending(ended: Outcome) -> tuple[str, str]:
+def _ending(ended: Outcome) -> tuple[str, str, str]:
     if ended.cause or ended.status == Run.Status.STOPPED:
-        return ended.status.value, ended.cause
-    return "truncated" if ended.truncated else "", ""
+        return ended.status.value, ended.cause, ended.message
+    return "truncated" if ended.truncated else "", "", ""
 
 
-def _error(ending: str, cause: str) -> list[Chunk]:
+def _error(cause: str, ended: Outcome) -> list[Chunk]:
     """The client reads nothing after this."""
-    return [encoder.error(endings.message_for(cause))] if cause else []
+    return [encoder.error(ended.message or endings.message_for(cause))] if cause else []

@@ -9,9 +9,10 @@ from django.urls import path
 from pydantic_core import to_json
 
 from conversation_kit import runs
-from conversation_kit.access import policy
+from conversation_kit.access import auditing, policy
 from conversation_kit.access.subjects import SubjectWatch
 from conversation_kit.exceptions import unreadable
+from conversation_kit.rendering import cards
 from conversation_kit.requests import RunRequest
 from conversation_kit.transports import sse
 from conversation_kit.transports.page.threads import bad_cursor
@@ -19,6 +20,7 @@ from conversation_kit.transports.page.threads import bad_cursor
 from . import decoder, encoder, messages, streams
 
 AI_SDK = sse.Dialect(
+    name="ai_sdk",
     error=lambda refusal: encoder.error(refusal.message),
     headers={"X-Vercel-AI-UI-Message-Stream": "v1"},
     trailer="data: [DONE]\n\n",
@@ -61,10 +63,12 @@ async def message_list(request: HttpRequest, thread_id: str) -> HttpResponseBase
             page = messages.whole_turns(stored.messages, before)
         except ValueError:
             raise bad_cursor() from None
+        page = replace(page, entries=await cards.arendered(page.entries))
         listing = messages.listing(thread_id, page)
     else:
         with runs.get_hub().watch(thread_id, identity) as watcher:
             listing = (await streams.View.of(watcher)).listing()
+    await auditing.anote_read(thread_id, identity.user, "ai_sdk")
     headers = {"Content-Type": "application/json", "Cache-Control": "no-store"}
     return HttpResponse(to_json(listing, inf_nan_mode="null"), headers=headers)
 

@@ -1,10 +1,12 @@
 """What the page's routes have in common: who is asking, and how a refusal looks."""
 
+import logging
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
 from django.contrib.auth.decorators import login_not_required
+from django.db import Error as DatabaseError
 from django.db import transaction
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.utils.translation import gettext
@@ -14,9 +16,12 @@ from django.views.decorators.http import require_http_methods
 from pydantic import BaseModel, ValidationError
 
 from conversation_kit import history
-from conversation_kit.exceptions import Refused, http_status
+from conversation_kit.exceptions import Refused, http_status, unavailable
 from conversation_kit.identity import identify_by_hook, identify_by_session
+from conversation_kit.transports import handshake
 from conversation_kit.transports.ag_ui import decoder
+
+logger = logging.getLogger("conversation_kit")
 
 View = Callable[..., HttpResponse]
 Form = TypeVar("Form", bound=BaseModel)
@@ -34,6 +39,9 @@ def public_route(*methods: str) -> Callable[[View], View]:
                 return refusal(refused.code, refused.message)
             except Http404:
                 return refusal("not_found", gettext("This no longer exists."))
+            except (DatabaseError, OSError):  # Such as a full disk, or a storage that is away.
+                logger.exception("Could not serve %s", request.path)
+                return refusal("unavailable", unavailable().message)
 
         limited = never_cache(require_http_methods(methods)(refusing))
         return transaction.non_atomic_requests(login_not_required(limited))
@@ -47,8 +55,10 @@ def route(*methods: str) -> Callable[[View], View]:
     def decorate(view: View) -> View:
         @wraps(view)
         def identified(request: HttpRequest, **kwargs: Any) -> HttpResponse:
-            # A browser adds no token by itself, so a request with one cannot be forged.
             if identity := identify_by_hook(request):
+                # Its clients have no CSRF token, and yet the hook may have gone by a cookie.
+                if request.method != "GET" and not handshake.origin_is_trusted(request):
+                    raise Refused("forbidden", "The origin is not in CSRF_TRUSTED_ORIGINS.")
                 return view(request, identity, **kwargs)
             if identity := identify_by_session(request):
                 return csrf_protect(view)(request, identity, **kwargs)

@@ -7,27 +7,32 @@ from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils.http import content_disposition_header
-from django.utils.translation import get_language
 
-from conversation_kit.access import policy
+from conversation_kit.access import auditing, policy
+from conversation_kit.assistants import Assistant, get_assistant
+from conversation_kit.conf import conf
 from conversation_kit.db.transactions import write_transaction
 from conversation_kit.exceptions import Refused
 from conversation_kit.files import conversions, inline, types, uploads
-from conversation_kit.files.readers import codecs
 from conversation_kit.files.readers.base import TEXT, type_by_signature
 from conversation_kit.files.uploads import too_large_message as too_large_message
 from conversation_kit.identity import Identity
+from conversation_kit.models import Attachment
 
 from .decorators import route
 from .threads import readable_entry
 
 
-@route("POST")
+@route("GET", "POST")
 def upload(request: HttpRequest, identity: Identity) -> HttpResponse:
     policy.check_may_attach(request.GET.get("agent", ""))
-    # The browser's language, even on a site that is not translated.
-    likely = codecs.for_language(request.headers.get("Accept-Language") or get_language() or "")
-    attachment = uploads.store(_sent_file(request), identity, likely)
+    alias = request.GET.get("agent") or "default"
+    assistant = get_assistant(alias) if alias in conf.AGENTS else Assistant()
+    if request.method == "GET":
+        return JsonResponse(
+            {"notes": uploads.notes_on(_named(request, identity), identity, assistant)}
+        )
+    attachment = uploads.store(_sent_file(request), identity)
     url = reverse("conversation_kit:attachment", args=[attachment.pk])
     about = {
         "id": attachment.pk,
@@ -36,6 +41,7 @@ def upload(request: HttpRequest, identity: Identity) -> HttpResponse:
         "url": url,
         "encoding": attachment.encoding,
         "preview": f"{url}?preview=1" if attachment.preview else "",
+        "notes": uploads.notes_on([attachment], identity, assistant)[str(attachment.pk)],
     }
     return JsonResponse(about, status=201)
 
@@ -48,6 +54,8 @@ def attachment(request: HttpRequest, identity: Identity, attachment_id: uuid.UUI
             get_object_or_404(own.select_for_update(), pk=attachment_id, thread=None).delete()
         return HttpResponse(status=204)
     found = get_object_or_404(policy.readable_attachments(identity), pk=attachment_id)
+    if found.thread_id:
+        _note_read(found.thread_id, identity, "file")
     try:
         if "preview" in request.GET and not found.is_download:
             conversions.ensure_converted(found)
@@ -67,6 +75,7 @@ def message_file(
     files = readable_entry(thread_id, message_id, identity).files
     if number >= len(files) or not (file := files[number]).data:
         raise Http404
+    _note_read(thread_id, identity, "file")
     if "preview" in request.GET:
         try:
             return _preview(inline.convert(file.data, file.media_type).preview)
@@ -80,7 +89,27 @@ def message_file(
 def message_text(
     request: HttpRequest, identity: Identity, thread_id: str, message_id: str
 ) -> HttpResponse:
-    return _inert(readable_entry(thread_id, message_id, identity).text.encode(), TEXT, "text.txt")
+    text = readable_entry(thread_id, message_id, identity).text
+    _note_read(thread_id, identity, "page")
+    return _inert(text.encode(), TEXT, "text.txt")
+
+
+def _note_read(thread_id: str, identity: Identity, via: auditing.Via) -> None:
+    own = policy.own_threads(identity).filter(pk=thread_id)
+    if policy.reads_as_staff(identity) and not own.exists():
+        auditing.note_staff_read(thread_id, identity.user, via)
+    else:
+        auditing.note_read(thread_id, identity.user, via)
+
+
+def _named(request: HttpRequest, identity: Identity) -> list[Attachment]:
+    try:
+        ids = [uuid.UUID(key) for key in request.GET.get("ids", "").split(",")]
+    except ValueError:
+        raise Refused("invalid", "Give ?ids= as attachments' ids, with commas between.") from None
+    uploads.check_count(len(ids))
+    found = policy.own_attachments(identity).filter(is_download=False).in_bulk(ids)
+    return [found[key] for key in dict.fromkeys(ids) if key in found]
 
 
 def _sent_file(request: HttpRequest) -> "File[bytes]":

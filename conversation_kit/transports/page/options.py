@@ -30,6 +30,10 @@ def options(request: HttpRequest, identity: Identity) -> HttpResponse:
             "starters": [str(starter) for starter in starters],
             "allowRedo": assistant.allow_redo,
             "allowAttachments": assistant.allow_attachments,
+            "accepts": {
+                "context": assistant.accept_client_context,
+                "tools": assistant.accept_client_tools,
+            },
             "needsSubject": needs_subject,
         }
     )

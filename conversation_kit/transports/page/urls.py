@@ -4,7 +4,7 @@ from django.urls import path, register_converter
 
 from conversation_kit.models import THREAD_ID_PATTERN
 
-from . import files, options, threads, views
+from . import approvals, files, options, threads, views
 
 
 class ThreadId:
@@ -42,10 +42,18 @@ urlpatterns = [
     path("threads/", threads.thread_list, name="threads"),
     path(THREAD, threads.thread, name="thread"),
     path(f"{THREAD}download.<slug:extension>", threads.download, name="download"),
+    path(
+        f"{THREAD}waiting/<conversation_kit_message:run_id>/",
+        threads.waiting_prompt,
+        name="waiting",
+    ),
     path(f"{THREAD}messages/", threads.message_list, name="messages"),
+    path(f"{THREAD}versions/", threads.version_counts, name="versions"),
+    path(f"{MESSAGE}versions/<int:number>/", threads.earlier_version, name="version"),
     path(f"{MESSAGE}feedback/", threads.feedback, name="feedback"),
     path(f"{MESSAGE}text/", files.message_text, name="text"),
     path(f"{MESSAGE}files/<int:number>/", files.message_file, name="file"),
+    path(f"{THREAD}approvals/<uuid:key>/", approvals.approval, name="approval"),
     path("attachments/", files.upload, name="attachments"),
     path("attachments/<uuid:attachment_id>/", files.attachment, name="attachment"),
 ]

@@ -16,7 +16,7 @@ from django.views.decorators.http import require_safe
 
 from conversation_kit.access import subjects
 from conversation_kit.conf import conf
-from conversation_kit.identity import identify, visitor_name, welcome_guest
+from conversation_kit.identity import Identity, identify, visitor_name, welcome_guest
 
 from .decorators import not_signed_in, public_route
 
@@ -59,12 +59,19 @@ def session(request: HttpRequest) -> HttpResponse:
     visitor = visitor_name(request, identity)
     if identity is None:
         return not_signed_in(visitor=visitor)
-    owner = salted_hmac("conversation_kit.drafts", identity.payer, algorithm="sha256")
     return JsonResponse(
         {
-            "owner": "" if identity.guest else owner.hexdigest(),
+            "owner": "" if identity.guest else _storage_name(request, identity),
             "visitor": visitor,
             "csrfHeader": settings.CSRF_HEADER_NAME.removeprefix("HTTP_").replace("_", "-"),
             "csrfToken": get_token(request),
         }
     )
+
+
+def _storage_name(request: HttpRequest, identity: Identity) -> str:
+    """Name a user to their browser. Their session keeps it, so a new SECRET_KEY loses no draft."""
+    name = salted_hmac("conversation_kit.drafts", identity.payer, algorithm="sha256").hexdigest()
+    if request.user.pk != identity.user.pk:  # They signed in through the hook.
+        return name
+    return str(request.session.setdefault("conversation_kit_storage", name))

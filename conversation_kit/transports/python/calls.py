@@ -1,10 +1,11 @@
 """Each call from Python as a request. It is built on the caller's thread, and started on a loop."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Model, Q
 from django.utils.translation import gettext
 
 from conversation_kit import runs
@@ -13,10 +14,14 @@ from conversation_kit.concurrency.workers import in_database_thread, in_site_thr
 from conversation_kit.exceptions import Refused, ThreadNotFound
 from conversation_kit.files import uploads
 from conversation_kit.identity import Identity, User
+from conversation_kit.models import Approval, PendingWork
 from conversation_kit.requests import Decision, RunRequest
 
 from . import arguments as checked
 from .arguments import Files, Id
+
+WAIT_SECONDS = 60.0
+POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +45,10 @@ class Call:
     async def start(self) -> runs.Runner:
         is_known = self.request.user.pk is not None
         request = self.request if is_known else await in_database_thread(self.for_owner)
-        runner = await (self._start_with_files(request) if self.files else runs.start(request))
+        if request.decisions or request.deferred_results:
+            runner = await _start_between_answers(request)
+        else:
+            runner = await (self._start_with_files(request) if self.files else runs.start(request))
         assert isinstance(runner, runs.Runner)  # It did not ask to wait.
         return runner
 
@@ -51,6 +59,21 @@ class Call:
         except Exception:
             await in_site_thread(uploads.discard_unsent, ids)
             raise
+
+
+async def _start_between_answers(request: RunRequest) -> runs.Runner | runs.Queued:
+    """A chat goes on beside a call that was set aside, and its result has to get a word in."""
+    under_way = Q(thread__runs__live=True) | Q(thread__pending_work__kind=PendingWork.Kind.ATTEMPT)
+    aside = Approval.objects.filter(thread=request.thread_id, pending=True).exclude(set_aside="")
+    for _ in range(round(WAIT_SECONDS / POLL_SECONDS)):
+        try:
+            if not await in_database_thread(aside.filter(under_way).exists):
+                return await runs.start(request)
+        except Refused as refusal:  # A prompt may have got in first.
+            if refusal.code != "busy" or not await in_database_thread(aside.exists):
+                raise
+        await asyncio.sleep(POLL_SECONDS)
+    return await runs.start(request)
 
 
 def asking(

@@ -1,20 +1,21 @@
 """Each function takes one safeguard out of a server, to show that the checker would notice."""
 
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import patch
+from contextlib import nullcontext
+from unittest.mock import Mock, patch
 
 from django.db import connection
 from django.db.models import QuerySet
 from django.db.models.signals import post_save
 
 from conversation_kit import chat
+from conversation_kit.broadcast import broadcaster
+from conversation_kit.broadcast.log import RunLog
 from conversation_kit.conf import Conf
 from conversation_kit.db.managers import PrimaryQuerySet
-from conversation_kit.models import Run, Tombstone, WaitingPrompt
-from conversation_kit.runs import approvals, dispatch, handover, queue, retries, settle
-from conversation_kit.runs import recovery as recovering
-from conversation_kit.runs.broadcast import broadcaster
-from conversation_kit.runs.log import RunLog
+from conversation_kit.models import PendingWork, Run, Tombstone
+from conversation_kit.runs import approvals, dispatch, handover, lifecycle, retries
+from conversation_kit.tools import transactions as atomic_tools
 
 
 def journal():
@@ -28,12 +29,12 @@ def journal():
 
 def fencing():
     """A process may store a run whose lease it has lost."""
-    patch.object(settle, "holding", lambda holder: {}).start()
+    patch.object(lifecycle, "held_by", lambda holder: Run.objects.all()).start()
 
 
 def recovery():
     """Nobody settles the run of a dead process."""
-    patch.object(recovering, "_take_over", lambda *args: None).start()
+    patch.object(lifecycle, "reclaim", lambda *args: None).start()
 
 
 def run_ids():
@@ -107,17 +108,18 @@ def sweep():
 
 def waiting():
     """A prompt is called queued before it is in the database."""
-    patch.object(queue, "join", lambda request, stored: queue.Queued(request.run_id)).start()
+    patch.object(
+        lifecycle, "_join_the_line", lambda request: lifecycle.Queued(request.run_id)
+    ).start()
 
 
 def order():
     """Any waiting prompt may be the next."""
 
-    def ready():
-        free = WaitingPrompt.objects.filter(queue.untaken()).exclude(thread__runs__live=True)
-        return free.order_by("-pk")
+    def next_in_line():
+        return PendingWork.objects.exclude(thread__runs__live=True).order_by("kind", "-pk")
 
-    patch.object(queue, "ready", ready).start()
+    patch.object(lifecycle, "next_in_line", next_in_line).start()
 
 
 def transactions():
@@ -143,11 +145,16 @@ def handovers():
     patch.object(handover, "_change", lambda *args, **kwargs: True).start()
 
 
+def atomic():
+    """An atomic tool's writes commit as it makes them, apart from its result."""
+    patch.object(atomic_tools, "transaction", Mock(atomic=nullcontext)).start()
+
+
 SAFEGUARDS = {
     take_out.__name__: take_out
     for take_out in [
         *[journal, fencing, recovery, run_ids, decisions, tombstones, positions, primary],
         *[resuming, unknown_outcomes, finished_calls, attempts, sweep],
-        *[waiting, order, transactions, post_ids, handovers],
+        *[waiting, order, transactions, post_ids, handovers, atomic],
     ]
 }

@@ -9,7 +9,7 @@ from django.urls import path
 
 from conversation_kit import chat
 from conversation_kit.exceptions import Refused
-from conversation_kit.models import Approval, ArchivedTurn, Run, Thread, WaitingPrompt
+from conversation_kit.models import Approval, ArchivedTurn, PendingWork, Run, Thread
 from conversation_kit.stores import get_store
 from tests.accounts.models import Account, ToolRun
 from tests.urls import urlpatterns as usual_patterns
@@ -23,7 +23,7 @@ def sign_in(request, name):
 def stored(request, thread_id):
     runs, archived, approvals, waiting = (
         model.objects.using("default").filter(thread=thread_id).order_by("pk")
-        for model in [Run, ArchivedTurn, Approval, WaitingPrompt]
+        for model in [Run, ArchivedTurn, Approval, PendingWork]
     )
     tool_runs = ToolRun.objects.filter(label__startswith=f"{thread_id}/")
     return JsonResponse(
@@ -40,9 +40,7 @@ def stored(request, thread_id):
 
 
 def busy(request, thread_id):
-    unanswered = (
-        Q(runs__live=True) | Q(waiting_prompts__isnull=False) | Q(waiting_posts__isnull=False)
-    )
+    unanswered = Q(runs__live=True) | Q(pending_work__isnull=False)
     return JsonResponse(
         {"busy": Thread.objects.using("default").filter(unanswered, pk=thread_id).exists()}
     )

@@ -4,6 +4,7 @@ addEventListener("DOMContentLoaded", () => {
   const page = document.querySelector("[data-poll-seconds]");
   if (!page) return;
   const TIMEOUT_MS = 15_000;
+  const TOKEN = "[name=csrfmiddlewaretoken]";
   const regionsOf = (root) => [...root.querySelectorAll("[data-live]")];
   // A CSRF token is masked differently each time.
   const sourceOf = (element) => element.outerHTML.replace(/csrfmiddlewaretoken" value="\w+/g, "");
@@ -27,7 +28,7 @@ addEventListener("DOMContentLoaded", () => {
   }
 
   async function refresh() {
-    const response = await fetch(page.dataset.url ?? location.href, {
+    const response = await fetch(page.dataset.url || location.href, {
       headers: { "X-Page-Version": version },
       redirect: "error",
       signal: AbortSignal.timeout(TIMEOUT_MS),
@@ -36,6 +37,11 @@ addEventListener("DOMContentLoaded", () => {
     if (response.status === 204) return;
     const fresh = Document.parseHTMLUnsafe(await response.text()); // DOMParser drops shadow roots.
     version = fresh.querySelector("[data-version]").dataset.version;
+    const token = fresh.querySelector(TOKEN)?.value; // Signing in again makes the old one void.
+    const cards = [...page.querySelectorAll(".ck-card")].map((card) => card.shadowRoot ?? card);
+    for (const root of token ? [document, ...cards] : []) {
+      for (const field of root.querySelectorAll(TOKEN)) field.value = token;
+    }
     const typing = document.activeElement.closest("textarea");
     const top = typing?.getBoundingClientRect().top;
     for (const region of regionsOf(fresh)) {
@@ -45,13 +51,12 @@ addEventListener("DOMContentLoaded", () => {
   }
 
   async function poll() {
-    const say = (isStale) =>
-      document.querySelector(".ck-stale").toggleAttribute("hidden", !isStale);
-    if (!document.hidden)
-      await refresh().then(
-        () => say(false),
-        () => say(true),
-      );
+    if (document.hidden) version = "";
+    else {
+      const isStale = await refresh().catch(() => true);
+      document.querySelector(".ck-stale").hidden = !isStale;
+      if (isStale) version = "";
+    }
     setTimeout(poll, page.dataset.pollSeconds * 1000);
   }
 

@@ -7,11 +7,13 @@ from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand, call_command
 
-from example_project.shop.models import Order
+from example_project.shop.models import Address, Order
+from example_project.shop.scripted import next_day
 
+ADDRESSES = [("Home", "12 Linden Road"), ("Office", "3 Market Square")]
 ORDERS = [
     ("A-1001", "Ceramic teapot", "38.00", "shipped", "at the Leipzig depot, due on Tuesday"),
-    ("A-1002", "Linen tea towels", "19.50", "delivered", "left at the front door"),
+    ("A-1002", "Linen tea towels", "19.50", "packing", "in our warehouse"),
     ("A-1003", "Espresso machine", "420.00", "packing", "in our warehouse"),
 ]
 
@@ -37,10 +39,15 @@ class Command(BaseCommand):
     def seed(self) -> None:
         customer = self.login("customer")
         self.login("staff", first_name="Sam", is_staff=True, is_superuser=True)
+        home, _ = (
+            Address.objects.get_or_create(customer=customer, name=name, street=street)[0]
+            for name, street in ADDRESSES
+        )
+        delivery = {"customer": customer, "address": home, "day": next_day("tuesday")}
         for number, item, total, status, whereabouts in ORDERS:
             details = {"item": item, "status": status, "whereabouts": whereabouts}
             Order.objects.get_or_create(
-                number=number, defaults={"customer": customer, "total": Decimal(total), **details}
+                number=number, defaults={"total": Decimal(total), **delivery, **details}
             )
 
     def login(self, name: str, **fields: object) -> User:

@@ -12,7 +12,7 @@ from django.utils.functional import cached_property
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from conversation_kit import chat, runs
+from conversation_kit import chat
 from conversation_kit.access import policy
 from conversation_kit.concurrency import blocking
 from conversation_kit.exceptions import Refused
@@ -23,6 +23,9 @@ from conversation_kit.transports import wsgi
 from conversation_kit.transports.python import calls
 
 logger = logging.getLogger("conversation_kit")
+
+#: For an answer that is being written. Gunicorn ends a worker whose request takes 30.
+WAIT_SECONDS = 20.0
 
 
 class DecisionForm(forms.Form):
@@ -88,7 +91,8 @@ class DecisionForm(forms.Form):
             asked = calls.deciding(
                 thread_id, key, user, approved=approved, reason=reason, arguments=arguments
             ).for_owner()
-            starting = runs.start(replace(asked, retry=True, leave_to_server=is_in_worker))
+            asked = replace(asked, retry=True, leave_to_server=is_in_worker)
+            starting = calls.start_between_answers(asked, WAIT_SECONDS)
             blocking.submit(starting, blocking.callers_loop()).result()
         # The test client has no server to go on for it, so it waits for the run.
         elif approved:

@@ -1,5 +1,7 @@
 """The admin's everyday jobs in Chromium, whose templates differ between releases and themes."""
 
+import asyncio
+
 import pytest
 from asgiref.sync import sync_to_async
 from django.contrib.sessions.models import Session
@@ -7,15 +9,15 @@ from django.utils import timezone
 from playwright.async_api import expect
 
 from conversation_kit import chat
-from conversation_kit.models import Run, Thread
-from tests.accounts.models import Account
+from conversation_kit.models import Approval, Run, Thread
+from tests.accounts.models import Account, ToolRun
 from tests.helpdesk.models import Organization
-from tests.support.agents import call, script
+from tests.support.agents import call, hold, say, script
 from tests.support.browser import chromium, sign_in
 from tests.support.callers import settled_sync_calls  # noqa: F401
 from tests.support.sockets import session_cookie
 from tests.support.staffing import THREADS, add_run, eventful_thread, save_thread, turn
-from tests.support.stored import words_of
+from tests.support.stored import eventually, words_of
 
 pytestmark = pytest.mark.browser
 
@@ -114,6 +116,37 @@ async def test_approving(page, user, hub):
 
     await expect(page.get_by_text("The call was approved.")).to_be_in_viewport()
     await expect(page.get_by_role("cell", name="Approved")).to_be_visible()
+
+
+async def test_a_decision_waits_for_the_answer_that_the_chat_has_gone_on_to(page, user, hub, gate):
+    await chat.aask("t", script(call("refund", label="r", amount=500)), user=user)
+    await chat.asubmit("t", script(say("One moment"), hold(gate)))
+    await eventually(lambda: Approval.objects.exclude(set_aside="").exists())
+    await page.goto(f"{THREADS}t/change/")
+
+    async with page.expect_request("**/approvals/*/"):
+        await page.get_by_role("button", name="Approve").click(no_wait_after=True)
+    await asyncio.sleep(1)  # For the decision to find the thread busy.
+    gate.touch()
+
+    await expect(page.get_by_text("The call was approved.")).to_be_in_viewport()
+    await eventually(lambda: ToolRun.objects.count() == 1)
+
+
+async def test_what_was_typed_for_a_decision_outlasts_its_refusal(page, user, hub):
+    await chat.aask("t", script(call("refund", label="r", amount=500)), user=user)
+    await page.goto(f"{THREADS}t/change/")
+    reason, arguments = page.get_by_label("Reason"), page.get_by_label("Arguments, as JSON")
+    await reason.fill("Too much")
+    await page.get_by_text("With other arguments").click()
+    await arguments.fill(edited := '{"label": "r", "amount": "lots"}')
+
+    await page.get_by_role("button", name="Approve").click()
+
+    await expect(page.get_by_text("Nothing was decided.")).to_be_in_viewport()
+    await expect(reason).to_have_value("Too much")
+    await expect(arguments).to_have_value(edited)
+    await expect(arguments).to_be_visible()
 
 
 async def test_every_page_fits_and_can_be_read(page, user, staff, hub, tmp_path):

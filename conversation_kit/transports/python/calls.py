@@ -46,7 +46,7 @@ class Call:
         is_known = self.request.user.pk is not None
         request = self.request if is_known else await in_database_thread(self.for_owner)
         if request.decisions or request.deferred_results:
-            runner = await _start_between_answers(request)
+            runner = await start_between_answers(request, WAIT_SECONDS)
         else:
             runner = await (self._start_with_files(request) if self.files else runs.start(request))
         assert isinstance(runner, runs.Runner)  # It did not ask to wait.
@@ -61,11 +61,11 @@ class Call:
             raise
 
 
-async def _start_between_answers(request: RunRequest) -> runs.Runner | runs.Queued:
+async def start_between_answers(request: RunRequest, seconds: float) -> runs.Runner | runs.Queued:
     """A chat goes on beside a call that was set aside, and its result has to get a word in."""
     under_way = Q(thread__runs__live=True) | Q(thread__pending_work__kind=PendingWork.Kind.ATTEMPT)
     aside = Approval.objects.filter(thread=request.thread_id, pending=True).exclude(set_aside="")
-    for _ in range(round(WAIT_SECONDS / POLL_SECONDS)):
+    for _ in range(round(seconds / POLL_SECONDS)):
         try:
             if not await in_database_thread(aside.filter(under_way).exists):
                 return await runs.start(request)

@@ -1,4 +1,4 @@
-// What staff type into a tool's form waits in this tab's storage for as long as its call does.
+// What staff type about a call waits in this tab's storage for as long as the call does.
 
 import { BrowserStorage } from "../storage.js";
 import { restoreTyped, typedIn } from "../typed.js";
@@ -12,18 +12,22 @@ if (region) {
   );
 
   const restore = () => {
-    const cards = [...region.querySelectorAll("[data-call]")];
+    const holders = [...region.querySelectorAll("[data-typed]")];
     for (const key of storage.keys()) {
-      const card = cards.find(({ dataset }) => dataset.call === key);
-      const form = card?.shadowRoot.querySelector(".ck-fields")?.form;
+      const holder = holders.find(({ dataset }) => dataset.typed === key);
+      const form = holder?.shadowRoot
+        ? holder.shadowRoot.querySelector(".ck-fields")?.form
+        : holder;
       if (form) restoreTyped(form, storage.get(key));
-      if (!card) storage.set(key, null);
+      // Nobody may approve other arguments without seeing them.
+      holder?.querySelector("details")?.setAttribute("open", "");
+      if (!holder) storage.set(key, null);
     }
   };
 
   region.addEventListener("input", (event) => {
     const [{ form, name }] = event.composedPath();
-    const key = event.target.dataset.call;
+    const key = event.target.closest("[data-typed]")?.dataset.typed;
     if (key) storage.set(key, { ...storage.get(key), ...typedIn(form, name) });
   });
   new MutationObserver(restore).observe(region, { childList: true });

@@ -182,12 +182,6 @@ class Approval(KitModel):
     def is_set_aside(self) -> bool:
         return bool(self.set_aside)
 
-    @property
-    def waits_for_owner(self) -> bool:
-        """Whether it is open, and neither staff nor a job has it."""
-        is_theirs = self.kind != self.Kind.EXTERNAL and self.owner_may_approve
-        return is_theirs and self.decision == self.Decision.OPEN
-
 
 def open_approvals() -> models.QuerySet[Approval]:
     return Approval.objects.filter(

@@ -109,28 +109,21 @@ def enqueue(work: PendingWork) -> None:
 
 
 def next_in_line() -> QuerySet[PendingWork]:
-    """Each free thread's next work: a later attempt, then its posts, then its prompts.
-
-    Prompts also wait for the owner's own open calls, which they would otherwise deny.
-    """
+    """Each free thread's next work: a later attempt, then its posts, then its prompts."""
     thread, kind = OuterRef("thread"), OuterRef("kind")
     ahead = Q(kind__lt=Least(kind, Kind.PROMPT.value)) | Q(kind=kind, pk__lt=OuterRef("pk"))
-    owners_calls = (
-        current_pause()
-        .filter(
-            thread=thread,
-            thread__handover="",
-            owner_may_approve=True,
-            decision=Approval.Decision.OPEN,
-        )
-        .exclude(kind=Approval.Kind.EXTERNAL)
-    )
     return PendingWork.objects.filter(
         ~Exists(Run.objects.filter(thread=thread, live=True)),
         ~Exists(PendingWork.objects.filter(ahead, thread=thread)),
-        ~Q(kind=Kind.PROMPT) | ~Exists(owners_calls),
+        ~Q(kind=Kind.PROMPT) | ~Exists(_owners_calls().filter(thread=thread)),
         ~Q(kind=Kind.DEADLINE) | Q(thread__handover=""),
     )
+
+
+def _owners_calls() -> QuerySet[Approval]:
+    """The open calls that prompts wait for, since a prompt would deny them."""
+    calls = current_pause().filter(decision=Approval.Decision.OPEN, owner_may_approve=True)
+    return calls.filter(thread__handover="").exclude(kind=Approval.Kind.EXTERNAL)
 
 
 def due() -> QuerySet[PendingWork]:
@@ -238,12 +231,10 @@ def _lock_as_read(request: RunRequest, client_id: str) -> bool:
 
 
 def _has_to_wait(request: RunRequest, is_busy: bool) -> bool:
-    is_owners_turn = any(call.waits_for_owner for call in request.stored.paused_on)
-    if is_busy or (is_owners_turn and not request.stored.handover):
+    stored, thread = request.stored, request.thread_id
+    if is_busy or (stored.paused_on and _owners_calls().filter(thread=thread).exists()):
         return True
-    return (
-        bool(request.stored.row) and PendingWork.objects.filter(thread=request.thread_id).exists()
-    )
+    return bool(stored.row) and PendingWork.objects.filter(thread=thread).exists()
 
 
 def _join_the_line(request: RunRequest) -> Queued:

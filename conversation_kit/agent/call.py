@@ -64,6 +64,8 @@ class AgentCall:
     ) -> None:
         self.claim, self._write_ahead, self._check_budgets = claim, write_ahead, check_budgets
         self.meter = Meter(self._before_request)
+        # Sub-agents check side by side, and an older figure must not overwrite a newer one.
+        self._one_check = asyncio.Lock()
         self.recorder = Recorder(log, claim.opening)
         self.gate = Gate(self.recorder)
         self._size = RunSize()
@@ -152,7 +154,8 @@ class AgentCall:
     async def _before_request(self) -> None:
         # The first follows the prompt's own check.
         if self._check_budgets and self.claim.request.caps and self.meter.used():
-            await self._check_budgets()
+            async with self._one_check:
+                await self._check_budgets()
         self.revision += 1
 
     async def _run_pausable(

@@ -117,6 +117,19 @@ class SubAgents:
             if own and own[-1].read() is None:
                 self._captures.remove(own[-1])
 
+    async def _watch_beside(
+        self, ctx: RunContext[Any], work: Awaitable[T], together: list[asyncio.Task[Any]]
+    ) -> T:
+        """A refusal ends the tasks that began ``together``. ``gather`` would let them spend on."""
+        try:
+            return await self.watch(ctx, work)
+        except Exception:
+            if self._refusal:
+                for other in set(together) - {asyncio.current_task()}:
+                    other.cancel()
+                together.clear()
+            raise
+
     @types.coroutine
     def _step_by_step(
         self, ctx: RunContext[Any], call: Awaitable[T], own: list[Capture]
@@ -174,12 +187,14 @@ class SubAgents:
         create = (
             partial(asyncio.Task, loop=loop) if usual in (None, EAGER) else partial(usual, loop)
         )
+        together: list[asyncio.Task[Any]] = []
 
         def create_task(_: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
             context = options.get("context")
             if not (inspect.iscoroutine(work) and (context is None or context.get(in_a_tool))):
                 return create(work, **options)
-            task = create(self.watch(ctx, work), **options)
+            task = create(self._watch_beside(ctx, work, together), **options)
+            together.append(task)
             task.add_done_callback(lambda _: work.close())  # It may be cancelled before it begins.
             return task
 

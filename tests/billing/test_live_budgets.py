@@ -130,8 +130,47 @@ async def test_sub_agents_side_by_side_end_at_the_budget(
     with pytest.raises(RunFailed, match="It resets on"):
         await chat.aask("t", script(call("research")), user=user)
 
-    assert len(asked) == (await sync_to_async(usage.total)()).tokens // REQUEST
-    assert len(asked) in {3, 4}  # The other's request may be under way.
+    # The other's request may be under way. It is cut then, and counts as a small estimate.
+    spent = await sync_to_async(usage.total)()
+    assert len(asked) in {3, 4}
+    assert len(asked) - spent.tokens // REQUEST in {0, spent.estimated}
+
+
+@pytest.mark.parametrize("side_by_side", [gathered, in_a_group])
+async def test_no_sub_agent_goes_on_once_another_has_reached_the_budget(
+    use_agent, user, hub, monkeypatch, side_by_side
+):
+    is_asked, cut = asyncio.Event(), set()
+
+    async def wait(name):
+        try:
+            await asyncio.Future()
+        finally:
+            cut.add(name)
+
+    async def slowly(messages, info):
+        is_asked.set()
+        await wait("request")
+
+    async def spend():
+        await is_asked.wait()
+        for _ in range(3):
+            await costly_helper().run("Look")
+
+    monkeypatch.setattr(Looping, "agent", Agent(agents.model))
+
+    @Looping.agent.tool_plain
+    async def research() -> None:
+        slow = Agent(FunctionModel(slowly)).run("Look " * REQUEST)
+        await side_by_side([slow, spend(), wait("not begun")])
+
+    use_agent(Looping)
+
+    with pytest.raises(RunFailed, match="It resets on"):
+        await chat.aask("t", script(call("research")), user=user)
+
+    assert cut == {"request", "not begun"}
+    assert (await sync_to_async(usage.total)()).tokens // REQUEST == 5  # One is estimated.
 
 
 def costly_helper():

@@ -150,6 +150,7 @@ async def test_earlier_versions_can_be_paged_through_and_copied(chat):
         await chat.button("Earlier versions").wait_for()
 
     await chat.button("Earlier versions").click()
+    await expect(dialog.get_by_role("button", name="Close")).to_be_focused()
     await expect(dialog.locator(".text")).to_have_text(["two", "You said: two"])
     await chat.button("Previous version").dblclick()
     await expect(dialog.locator("output")).to_have_text("1 / 2")

@@ -82,7 +82,10 @@ export class Versions {
       const next = number + +button.value;
       button.ariaDisabled = next < 1 || next > count;
     }
-    if (!this.#dialog.open) this.#dialog.showModal();
+    if (this.#dialog.open) return;
+    this.#dialog.showModal();
+    // Not by `autofocus`, for which Chromium complains as the page loads.
+    this.#dialog.querySelector('[data-action="dismiss"]').focus();
   }
 
   #close() {

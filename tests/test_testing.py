@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -21,6 +23,8 @@ from conversation_kit.chat import (
     get_messages,
     submit,
 )
+from conversation_kit.concurrency import blocking
+from conversation_kit.concurrency.workers import in_heartbeat_thread
 from conversation_kit.exceptions import RunFailed
 from conversation_kit.models import Thread
 from conversation_kit.stores import DjangoConversationStore
@@ -127,6 +131,20 @@ def test_approvals(customer):
         assert deny("t", second.id, by=customer).text == "Kept."
 
     assert ToolRun.objects.get().label == "a"
+
+
+def test_the_kits_own_transaction_is_not_taken_for_the_tests(customer):
+    has_begun = threading.Event()
+
+    def renew_leases_late():
+        with transaction.atomic():
+            has_begun.set()
+            time.sleep(0.2)
+
+    with Script("Hello."):
+        blocking.submit(in_heartbeat_thread(renew_leases_late), blocking.lasting_loop())
+        has_begun.wait()
+        assert ask("t", "Hi", user=customer).text == "Hello."
 
 
 def test_async_tools_sub_agents_and_structured_output_need_no_provider(customer, use_agent):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 from unittest import mock
@@ -96,6 +96,12 @@ def shared_connections() -> Iterator[None]:
     def submit_in_turn(_: DjangoExecutor, context_run: Any, *job: Any) -> Future[Any]:
         return submit(worker, context_run, committing, *job)
 
+    def in_transaction() -> bool:
+        """The test's own is no obstacle now. One that its code opens still would be."""
+        # A job may outlast its run, as the renewal of leases does, and has transactions too.
+        with nullcontext() if current_turn.get() else lock:
+            return len(own.atomic_blocks) > depth
+
     uncommitted = [alias for alias, connection in shared.items() if connection.in_atomic_block]
     with ExitStack() as stack:
         for connection in shared.values():
@@ -107,8 +113,7 @@ def shared_connections() -> Iterator[None]:
             (type(connections), "__getitem__", lambda _, alias: shared[alias]),
             (DjangoExecutor, "submit", pausing(submit_in_turn)),
             (blocking, "submit", pausing(blocking.submit)),
-            # The test's transaction is no obstacle now. One that its code opens still would be.
-            (arguments, "in_transaction", lambda: len(own.atomic_blocks) > depth),
+            (arguments, "in_transaction", in_transaction),
         ]
         worker = DjangoExecutor(THREADS, "test")
         for patch in patches:
